@@ -1,0 +1,7 @@
+"""`python -m servoloop`."""
+
+import sys
+
+from servoloop.cli import main
+
+sys.exit(main())

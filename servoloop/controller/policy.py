@@ -1,0 +1,86 @@
+"""Policy: an ONNX file with its manifest, checked as it loads."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnxruntime
+from pydantic import ValidationError
+
+from servoloop.core.arrays import Array
+from servoloop.core.errors import InputError
+from servoloop.core.meaning import Meaning
+from servoloop.core.target import TargetName
+from servoloop.core.validation import Table
+
+METADATA_KEY = "servoloop"
+MAX_POLICY_BYTES = 200_000_000
+EXAMPLE_TOLERANCE = 1e-3
+"""Of half an action's range: room for another processor's rounding."""
+
+
+class Manifest(Table):
+    format: Literal[1] = 1
+    target: TargetName
+    version: int
+    """Counts the policies within one fine-tuning run."""
+    meaning: Meaning
+    fingerprint: str
+    example_obs: list[list[float]]
+    example_actions: list[list[float]]
+
+
+class Policy:
+    def __init__(self, data: bytes, source: str) -> None:
+        self.data, self.source = data, source
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 4
+        try:
+            self._session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's exceptions share no narrower base.
+            raise InputError(f"{source} is not a whole ONNX file: it is cut, damaged or something else.") from error
+        text = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+        if text is None:
+            raise InputError(f"{source} is an ONNX file, but not a servoloop policy: it has no manifest.")
+        try:
+            self.manifest = Manifest.model_validate_json(text)
+        except ValidationError as error:
+            raise InputError(f"{source} has a manifest that is damaged, or from a newer servoloop.") from error
+        if self.manifest.meaning.fingerprint() != self.manifest.fingerprint:
+            raise InputError(f"{source} was altered: its manifest does not match its fingerprint.")
+        if not self._reproduces_examples():
+            raise InputError(f"{source} is damaged: it does not reproduce its own example actions.")
+
+    @classmethod
+    def load(cls, path: Path) -> "Policy":
+        try:
+            if path.stat().st_size > MAX_POLICY_BYTES:
+                raise InputError(f"{path} is larger than the limit of {MAX_POLICY_BYTES:,} bytes for a policy.")
+            return cls(path.read_bytes(), str(path))
+        except OSError as error:
+            raise InputError(f"cannot read the policy {path}: {error.strerror}.") from error
+
+    def require(self, meaning: Meaning) -> None:
+        """Refuse a target that would give this policy other inputs or effects than it was trained with."""
+        if difference := self.manifest.meaning.difference(meaning):
+            raise InputError(f"{self.source} does not fit this target: {difference}.")
+
+    def act(self, obs: Array) -> Array:
+        action: Array = self._session.run(["action"], {"obs": obs})[0]
+        return action
+
+    def explore(self, obs: Array, noise: Array) -> Array:
+        """A draw from the policy's own distribution, given standard normal `noise`."""
+        centre, spread = self._session.run(["centre", "spread"], {"obs": obs})
+        return self.manifest.meaning.from_unit(np.tanh(centre + spread * noise))
+
+    def _reproduces_examples(self) -> bool:
+        manifest = self.manifest
+        tolerance = EXAMPLE_TOLERANCE * (np.array(manifest.meaning.high) - manifest.meaning.low) / 2
+        try:
+            actions = self.act(np.array(manifest.example_obs, dtype=np.float32))
+            errors = np.abs(actions.reshape(len(actions), -1) - manifest.example_actions)
+        except Exception:
+            return False
+        return bool((errors <= tolerance).all())

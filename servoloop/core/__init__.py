@@ -1,0 +1,1 @@
+"""The types that simulation and hardware share. Needs numpy and pydantic only."""

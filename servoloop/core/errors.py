@@ -1,0 +1,39 @@
+"""The three ways in which a command ends early, each with its exit code."""
+
+import signal
+from typing import Any
+
+
+class ServoloopError(Exception):
+    """An expected failure. Its message is one line, and `result` holds what was achieved before it."""
+
+    exit_code = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(message.split()))
+        self.result: dict[str, Any] = {}
+
+
+class InputError(ServoloopError):
+    """Bad input, or a robot that does not match. Nothing was armed and nothing overwritten."""
+
+    exit_code = 2
+
+
+class Fault(ServoloopError):
+    """Something failed while running. It reaches the caller only after a safe stop."""
+
+    exit_code = 3
+
+
+class Interrupted(ServoloopError):
+    """A signal asked for a stop. It reaches the caller only after a safe stop."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(number).name}")
+        self.exit_code = 128 + number
+
+
+def describe(error: BaseException) -> str:
+    """An exception from someone else's code, as text for a one-line message."""
+    return str(error) if isinstance(error, ServoloopError) else f"{type(error).__name__}: {error}"

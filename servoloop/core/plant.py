@@ -1,0 +1,44 @@
+"""The seam between the Stepper and whatever it drives: MuJoCo, or a board on a serial port."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from servoloop.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Readings:
+    """One sample of every robot in a batch."""
+
+    time_s: Array
+    """[batch]: the plant's own clock, which never wraps."""
+    counts: Array
+    """[batch, sensors]: as they came off the wire."""
+    values: Array
+    """[batch, sensors]: in SI units, signed, zeroed and free of wraps."""
+    in_force: Array
+    """[batch, actuators]: the commands that the plant says it is carrying out."""
+
+
+class Plant(Protocol):
+    """It starts and ends disarmed, and raises Fault when it can no longer be trusted."""
+
+    def read(self) -> Readings | None:
+        """A fresh sample, or None when this tick's was lost."""
+
+    def write(self, commands: Array) -> None:
+        """Send [batch, actuators] commands. A disarmed plant ignores them."""
+
+    def arm(self) -> None: ...
+
+    def disarm(self) -> None: ...
+
+
+class SerialPlant(Plant, Protocol):
+    """One real robot."""
+
+    notes: list[str]
+    """What the user should know about the state in which it was found."""
+
+    def shift_zero(self, values: Array) -> None:
+        """From now on, what reads as [sensors] `values` reads as zero."""

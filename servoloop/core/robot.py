@@ -1,0 +1,65 @@
+"""Robot: a robot folder, loaded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from servoloop.core.errors import Fault, InputError
+from servoloop.core.history import History
+from servoloop.core.meaning import Channel, Meaning
+from servoloop.core.spec import RobotSpec
+from servoloop.core.task import FUNCTIONS, Task
+from servoloop.core.validation import read_toml, validate
+
+SPEC_FILE = "robot.toml"
+PROBES = 12
+
+
+@dataclass(frozen=True)
+class Robot:
+    folder: Path
+    spec: RobotSpec
+    task: Task
+
+    @classmethod
+    def load(cls, folder: Path) -> "Robot":
+        """Read the folder. This runs its `task.py`."""
+        path = folder / SPEC_FILE
+        robot = cls(folder, validate(RobotSpec, read_toml(path), str(path)), Task(folder / "task.py"))
+        try:
+            for name in FUNCTIONS:
+                getattr(robot.task, name)(robot._probe())
+        except Fault as fault:
+            raise InputError(str(fault)) from fault
+        return robot
+
+    def meaning(self) -> Meaning:
+        spec = self.spec
+        wiring: dict[str, str] = {}
+        for index, sensor in enumerate(spec.sensors):
+            wiring[f"sensor {index}"] = (
+                f"{sensor.name} in {sensor.unit}, {sensor.counts_per_turn:.10g} counts a turn, sign {sensor.sign}"
+            )
+        for index, actuator in enumerate(spec.actuators):
+            wiring[f"actuator {index}"] = f"{actuator.name}, supply {actuator.supply:.10g}, sign {actuator.sign}"
+        return Meaning(
+            name=spec.name,
+            rate_hz=spec.rate_hz,
+            observations=[Channel(name=name, unit=unit) for name, unit in self.task.observations.items()],
+            actions=[Channel(name=each.name, unit=each.unit.upper()) for each in spec.actuators],
+            low=spec.low.tolist(),
+            high=spec.high.tolist(),
+            wiring=wiring,
+            probe=self.task.observe(self._probe()).tolist(),
+        )
+
+    def _probe(self) -> History:
+        """Fixed, varied histories. Policy files store what `observe` makes of them, so these must never change."""
+        history = History.empty(self.spec, PROBES, len(self.task.goals))
+        size = np.geomspace(0.02, 4.0, PROBES)
+        for array, phase in ((history.values, 0), (history.commands, 1), (history.goal[:, None], 2)):
+            # Ticks count back from the newest, so that a longer history leaves the probe as it was.
+            row, ago, column = np.indices(array.shape)
+            array[:, ::-1] = size[row] * np.sin(1 + phase + 2.3 * row + 0.4 * ago + 1.7 * column * (1 + row))
+        return history

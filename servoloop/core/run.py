@@ -1,0 +1,149 @@
+"""Run: the folder that a command leaves behind."""
+
+import fcntl
+import os
+import platform
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from servoloop.core.errors import InputError
+from servoloop.core.files import require_new, write_atomically
+from servoloop.core.robot import Robot
+from servoloop.core.target import Target, TargetName
+from servoloop.core.validation import Table
+
+RECORD_FILE = "run.json"
+MAX_ROBOT_BYTES = 500_000_000
+LIBRARIES = ("servoloop", "numpy", "onnxruntime", "torch", "mujoco", "gymnasium")
+
+Command = Literal["train", "deploy", "finetune"]
+
+
+class Record(Table):
+    format: Literal[1] = 1
+    command: Command
+    target: TargetName
+    settings: dict[str, Any]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    record: Record
+
+    @classmethod
+    def create(cls, folder: Path, command: Command, target: Target, settings: dict[str, Any]) -> "Run":
+        require_new(folder)
+        files = _robot_files(target.robot.folder) if target.robot else {}
+        run = cls(folder, Record(command=command, target=target.name, settings=settings, versions=_versions()))
+        try:
+            folder.mkdir()
+            for name, source in files.items():
+                (folder / "robot" / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, folder / "robot" / name)
+        except OSError as error:
+            raise InputError(f"cannot make the run {folder}: {error.strerror}.") from error
+        return run.with_settings(settings)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        try:
+            return cls(folder, Record.model_validate_json((folder / RECORD_FILE).read_bytes()))
+        except OSError as error:
+            raise InputError(f"{folder} is not a run: cannot read its {RECORD_FILE} ({error.strerror}).") from error
+        except ValidationError as error:
+            raise InputError(f"{folder / RECORD_FILE} is damaged, or from a newer servoloop.") from error
+
+    def with_settings(self, settings: dict[str, Any]) -> "Run":
+        record = self.record.model_copy(update={"settings": settings})
+        write_atomically(self.folder / RECORD_FILE, record.model_dump_json(indent=2).encode())
+        return Run(self.folder, record)
+
+    def target(self) -> Target:
+        """The run's target. For a robot, this runs the run's own copy of `task.py`."""
+        name = self.record.target
+        return Target(name, None if name.kind == "gymnasium" else Robot.load(self.folder / "robot"))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second command from writing to this run."""
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(f"{self.folder} is in use by another command.") from error
+            yield
+        finally:
+            os.close(descriptor)
+
+    @property
+    def policy(self) -> Path:
+        return self.folder / "policy.onnx"
+
+    @property
+    def candidate(self) -> Path:
+        return self.folder / "candidate.onnx"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoint.safetensors"
+
+    @property
+    def metrics(self) -> Path:
+        return self.folder / "metrics.jsonl"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.sqlite"
+
+
+def new_folder(out: str | Path | None, label: str) -> Path:
+    """`out` if it is free, or a fresh name under `runs/`."""
+    if out is None:
+        stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}"
+        names = (Path("runs", stem + (f"-{number}" if number > 1 else "")) for number in count(1))
+        return next(name for name in names if not name.exists())
+    require_new(Path(out))
+    return Path(out)
+
+
+def resumable(out: str | Path | None, command: Command) -> Run:
+    if out is None:
+        raise InputError("--resume needs --out, to name the run that it continues.")
+    run = Run.open(Path(out))
+    if run.record.command != command:
+        raise InputError(f"{out} was made by `{run.record.command}`, so `{command}` cannot resume it.")
+    return run
+
+
+def _robot_files(folder: Path) -> dict[Path, Path]:
+    """The files of a robot folder by their names within it, less hidden ones, environments and runs."""
+    files, size = {}, 0
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if Path(parent) != folder and {RECORD_FILE, "pyvenv.cfg"} & set(names):
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
+        for path in (Path(parent, name) for name in names if not name.startswith(".")):
+            if path.is_file():
+                files[path.relative_to(folder)] = path
+                size += path.stat().st_size
+        if size > MAX_ROBOT_BYTES:
+            raise InputError(f"{folder} holds over {MAX_ROBOT_BYTES:,} bytes, too much to copy into every run.")
+    return files
+
+
+def _versions() -> dict[str, str]:
+    found = {name: each.version for name in LIBRARIES for each in metadata.distributions(name=name)}
+    return {"python": platform.python_version(), **found}

@@ -1,0 +1,83 @@
+"""Stepper: turns readings into observations and rewards, and proposed actions into guarded commands."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from servoloop.core.arrays import Array, Mask, State
+from servoloop.core.guard import Guard, Trip
+from servoloop.core.history import History
+from servoloop.core.plant import Readings
+from servoloop.core.robot import Robot
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one step of an episode led to. Each array is [batch]."""
+
+    reward: Array
+    terminated: Mask
+    truncated: Mask
+    success: Mask
+    """Set only on the last step of an episode."""
+
+
+class Stepper:
+    """One tick is `sense`, `score`, `observe`, `command`, for a batch of simulated robots or for one real one."""
+
+    def __init__(self, robot: Robot, batch: int) -> None:
+        self._spec, self._task = robot.spec, robot.task
+        self.history = History.empty(robot.spec, batch, len(robot.task.goals))
+        self.guard = Guard(robot.spec, batch)
+        self.applied = np.zeros((batch, len(robot.spec.actuators)))
+        self._steps = np.zeros(batch, dtype=np.int64)
+        self._on_target_for = np.zeros(batch, dtype=np.int64)
+        self._hold_steps = round(robot.spec.episode.hold_s * robot.spec.rate_hz)
+
+    def restart(self, readings: Readings, which: Mask) -> None:
+        """Start the chosen robots' history afresh, from rest."""
+        self.history.fill(readings, which, self._spec.period_s)
+        self.applied = np.where(which[:, None], 0.0, self.applied)
+
+    def begin_episode(self, which: Mask, rng: np.random.Generator) -> None:
+        self.history.goal[which] = self._task.draw_goals(rng, int(which.sum()))
+        self._steps[which] = 0
+        self._on_target_for[which] = 0
+
+    def sense(self, readings: Readings) -> None:
+        self.guard.inspect(readings, self.applied, self.history)
+        if not (self.guard.trips == Trip.STALE).any():  # No speed can be had from a clock that has stopped.
+            self.history.push(readings, self.applied)
+
+    def score(self) -> Outcome:
+        """Judge the step that led to the newest readings."""
+        self._steps += 1
+        self._on_target_for = (self._on_target_for + 1) * self._task.on_target(self.history)
+        terminated = self._task.ended(self.history) | (self.guard.trips != Trip.NONE)
+        truncated = (self._steps >= self._spec.episode_steps) & ~terminated
+        success = truncated & (self._on_target_for >= self._hold_steps)
+        return Outcome(self._task.reward(self.history), terminated, truncated, success)
+
+    def observe(self) -> Array:
+        return self._task.observe(self.history)
+
+    def command(self, proposed: Array) -> Array:
+        """Pass [batch, actuators] actions through the Guard, and remember the result as applied."""
+        self.applied = self.guard.limit(proposed, self.history)
+        return self.applied
+
+    def state(self) -> State:
+        return {**self._arrays(), "guard": self.guard.state()}
+
+    def restore(self, state: State) -> None:
+        for name, array in self._arrays().items():
+            array[...] = state[name]
+        self.guard.restore(state["guard"])
+
+    def _arrays(self) -> dict[str, Array]:
+        return {
+            **{name: getattr(self.history, name) for name in ("times", "values", "commands", "goal")},
+            "applied": self.applied,
+            "steps": self._steps,
+            "on_target_for": self._on_target_for,
+        }

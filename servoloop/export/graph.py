@@ -1,0 +1,102 @@
+"""Builds an actor's ONNX graph node by node: it takes a millisecond, and the file holds nothing unasked for."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import nn
+
+from servoloop.core.meaning import Meaning
+
+IR_VERSION = 8
+OPSET = 17
+OBS_CLIP = 10.0
+LOG_SPREAD_RANGE = (-5.0, 2.0)
+
+
+class Exportable(Protocol):
+    """An actor. With x = body(clip((obs − obs_mean) · obs_scale)), its action is tanh(head(x)), or the argmax."""
+
+    obs_mean: torch.Tensor
+    obs_scale: torch.Tensor
+    body: nn.Sequential
+    head: nn.Linear
+    log_spread: nn.Linear | nn.Parameter | None
+
+    def greedy(self, obs: torch.Tensor) -> torch.Tensor:
+        """The deterministic action for raw observations: within ±1, or an index from 0."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+
+class _Nodes:
+    """Collects nodes and constants. The actor's weights keep their torch names, so that they can be read back."""
+
+    def __init__(self, actor: Exportable) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants = [numpy_helper.from_array(value.numpy(), name) for name, value in actor.state_dict().items()]
+
+    def constant(self, value: Any, dtype: type = np.float32) -> str:
+        name = f"constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.array(value, dtype=dtype), name))
+        return name
+
+    def add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        name = name or f"{operator.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def layer(self, layer: nn.Module, prefix: str, x: str, name: str = "") -> str:
+        weights = [f"{prefix}.{key}" for key in layer.state_dict()]
+        match layer:
+            case nn.Linear():
+                return self.add("Gemm", x, *weights, transB=1, name=name)
+            case nn.LayerNorm():
+                weights = weights or [self.constant(np.ones(layer.normalized_shape))]
+                return self.add("LayerNormalization", x, *weights, epsilon=layer.eps)
+            case nn.LeakyReLU():
+                return self.add("LeakyRelu", x, alpha=layer.negative_slope)
+            case nn.ReLU():
+                return self.add("Relu", x)
+            case nn.Tanh():
+                return self.add("Tanh", x)
+        raise TypeError(f"no ONNX form is known for {layer}")
+
+
+def build_model(actor: Exportable, meaning: Meaning) -> onnx.ModelProto:
+    graph = _Nodes(actor)
+    x = graph.add("Mul", graph.add("Sub", "obs", "obs_mean"), "obs_scale")
+    x = graph.add("Clip", x, graph.constant(-OBS_CLIP), graph.constant(OBS_CLIP))
+    for index, layer in enumerate(actor.body):
+        x = graph.layer(layer, f"body.{index}", x)
+    centre = graph.layer(actor.head, "head", x, name="centre")
+    if meaning.choices:
+        best = graph.add("ArgMax", centre, axis=1, keepdims=0)
+        graph.add("Add", best, graph.constant(meaning.low[0], np.int64), name="action")
+        outputs = [helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])]
+    else:
+        _add_continuous(graph, actor, meaning, x)
+        shape = ("batch", len(meaning.actions))
+        outputs = [helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n in ("action", "centre", "spread")]
+    obs = helper.make_tensor_value_info("obs", TensorProto.FLOAT, ["batch", len(meaning.observations)])
+    return helper.make_model(
+        helper.make_graph(graph.nodes, "policy", [obs], outputs, graph.constants),
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="servoloop",
+    )
+
+
+def _add_continuous(graph: _Nodes, actor: Exportable, meaning: Meaning, features: str) -> None:
+    low, high = np.array(meaning.low), np.array(meaning.high)
+    scaled = graph.add("Mul", graph.add("Tanh", "centre"), graph.constant((high - low) / 2))
+    shifted = graph.add("Add", scaled, graph.constant((high + low) / 2))
+    # Rounding can leave a saturated action a hair outside its bounds.
+    graph.add("Min", graph.add("Max", shifted, graph.constant(low)), graph.constant(high), name="action")
+    if isinstance(actor.log_spread, nn.Linear):
+        log_spread = graph.layer(actor.log_spread, "log_spread", features)
+    else:
+        log_spread = graph.add("Expand", "log_spread", graph.add("Shape", "centre"))
+    graph.add("Exp", graph.add("Clip", log_spread, *map(graph.constant, LOG_SPREAD_RANGE)), name="spread")

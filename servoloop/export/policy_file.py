@@ -1,0 +1,60 @@
+"""Writes an actor as a self-checking policy file, verified against torch, and reads the weights back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+
+from servoloop.controller.policy import METADATA_KEY, Manifest, Policy
+from servoloop.core.arrays import Array
+from servoloop.core.errors import Fault, InputError
+from servoloop.core.meaning import Meaning
+from servoloop.core.target import TargetName
+from servoloop.export.graph import Exportable, build_model
+
+EXAMPLES = 8
+TOLERANCE = 1e-4
+"""Of half an action's range. Rounding in float32 gives about a hundredth of this."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    data: bytes
+    max_error: float
+    """The largest difference between the file's actions and torch's, in the target's units."""
+
+
+def export_actor(actor: Exportable, target: TargetName, meaning: Meaning, obs: Array, version: int = 0) -> Exported:
+    """`obs` are [batch, n] real observations, on which the file must agree with the actor."""
+    with torch.no_grad():
+        expected = meaning.from_unit(actor.greedy(torch.as_tensor(obs)).numpy())
+    if not all(value.isfinite().all() for value in actor.state_dict().values()):
+        raise Fault("the actor's weights hold NaN or infinity")
+    picked = np.linspace(0, len(obs) - 1, EXAMPLES).astype(int)
+    manifest = Manifest(
+        target=target,
+        version=version,
+        meaning=meaning,
+        fingerprint=meaning.fingerprint(),
+        example_obs=obs[picked].tolist(),
+        example_actions=expected[picked].reshape(EXAMPLES, -1).astype(float).tolist(),
+    )
+    model = build_model(actor, meaning)
+    helper.set_model_props(model, {METADATA_KEY: manifest.model_dump_json()})
+    onnx.checker.check_model(model)
+    data = model.SerializeToString()
+    try:
+        errors = np.abs(Policy(data, "the exported policy").act(obs) - expected)
+    except InputError as error:
+        raise Fault(str(error)) from error
+    if not (errors <= TOLERANCE * (np.array(meaning.high) - meaning.low) / 2).all():
+        raise Fault(f"the exported policy differs from the trained one by {errors.max():.3g}")
+    return Exported(data, float(errors.max()))
+
+
+def read_weights(policy: Policy) -> dict[str, torch.Tensor]:
+    """The state dict of the actor that a policy file was made from."""
+    stored = onnx.load_from_string(policy.data).graph.initializer
+    return {e.name: torch.tensor(numpy_helper.to_array(e)) for e in stored if not e.name.startswith("constant_")}

@@ -1,0 +1,1 @@
+"""Networks, replay, the algorithms, training and fine-tuning."""

@@ -1,0 +1,57 @@
+"""The algorithms, one to a file, and the resolving of a run's settings for one of them."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from servoloop.core.errors import InputError
+from servoloop.core.robot import SPEC_FILE
+from servoloop.core.target import Target
+from servoloop.core.validation import read_toml, suggest
+from servoloop.learn.algorithms.sac import Sac, SacSettings
+from servoloop.learn.collector import Collector
+from servoloop.learn.learner import Learner
+from servoloop.learn.settings import Layer, Settings, merge
+from servoloop.sim.evaluation import make_batch
+
+
+class Algorithm(NamedTuple):
+    settings: type[Settings]
+    learner: Callable[[Any, Collector], Learner]
+
+
+ALGORITHMS = {"sac": Algorithm(SacSettings, Sac)}
+ROBOT_DEFAULTS = {"eval_episodes": 32}
+"""A batch of robots costs little more than one, and a success rate needs many episodes."""
+
+
+def find_algorithm(name: object, source: str) -> Algorithm:
+    key = str(name).strip().lower()
+    if key not in ALGORITHMS:
+        raise InputError(f'{source}: unknown algorithm "{name}". {suggest(key, ALGORITHMS)}')
+    return ALGORITHMS[key]
+
+
+def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[str, Any]) -> Settings:
+    """Defaults, then the robot file's `[train]` and `[train.ALGO]`, then the config file, then flags."""
+    layers: list[Layer] = [("the defaults", {"algo": "sac"})]
+    tables: dict[str, Layer] = {}
+    if target.robot:
+        source, train = f"{target.robot.folder / SPEC_FILE}, [train]", target.robot.spec.train
+        tables = {key: (f"{source[:-1]}.{key}]", table) for key, table in train.items() if isinstance(table, dict)}
+        for name, table in tables.items():
+            merge(find_algorithm(name, source).settings, [(source, {"algo": name}), table])
+        layers += [("the defaults", ROBOT_DEFAULTS), (source, {k: v for k, v in train.items() if k not in tables})]
+    users = user_layers(config, flags)
+    source, name = next((source, layer["algo"]) for source, layer in reversed(layers + users) if "algo" in layer)
+    algorithm = find_algorithm(name, source)
+    own = [table for key, table in tables.items() if find_algorithm(key, source) is algorithm]
+    settings = merge(algorithm.settings, layers + own + users)
+    if make_batch(target, 1, 0).meaning.choices:
+        raise InputError(f"{target.name.name} has an unsupported action space: it is discrete, and sac needs a Box.")
+    return settings
+
+
+def user_layers(config: str | Path | None, flags: Mapping[str, Any]) -> list[Layer]:
+    from_file: list[Layer] = [] if config is None else [(str(config), read_toml(Path(config)))]
+    return [*from_file, ("the command line", {key: value for key, value in flags.items() if value is not None})]

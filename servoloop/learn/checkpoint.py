@@ -1,0 +1,59 @@
+"""Stores nested state in one safetensors file: arrays as tensors, all else as JSON. Nothing is pickled."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from servoloop.core.arrays import Array, State
+from servoloop.core.errors import Fault, InputError
+from servoloop.core.files import replacing
+
+FORMAT = "1"
+
+
+def save_checkpoint(path: Path, state: State) -> None:
+    arrays: dict[str, Array] = {}
+
+    def outline(value: Any, place: str) -> Any:
+        if isinstance(value, dict):
+            return {key: outline(item, f"{place}/{key}") for key, item in value.items()}
+        if isinstance(value, torch.Tensor | np.ndarray):
+            array = value.detach().numpy() if isinstance(value, torch.Tensor) else value
+            if not np.isfinite(array).all():
+                raise Fault(f"{place} holds NaN or infinity, so the last good checkpoint stays.")
+            arrays[place] = np.asarray(array, order="C")
+            return {"$array": place}
+        return value
+
+    metadata = {"format": FORMAT, "outline": json.dumps(outline(state, ""))}
+    with replacing(path) as partial:
+        try:
+            save_file(arrays, partial, metadata)
+        except SafetensorError as error:
+            raise Fault(f"cannot write {path}: {error}") from error
+
+
+def load_checkpoint(path: Path) -> State:
+    """Tensors come back as numpy arrays."""
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != FORMAT:
+                raise InputError(f"{path} is not a servoloop checkpoint, or is from a newer servoloop.")
+            state: State = json.loads(
+                metadata["outline"], object_hook=lambda d: file.get_tensor(d["$array"]) if "$array" in d else d
+            )
+            return state
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing: the run has nothing to go on from.") from error
+    except (OSError, SafetensorError, ValueError, KeyError) as error:
+        raise InputError(f"{path} is cut or damaged.") from error
+
+
+def restore_module(module: torch.nn.Module, state: State) -> None:
+    module.load_state_dict({name: torch.as_tensor(value) for name, value in state.items()})

@@ -1,0 +1,52 @@
+"""Collector: steps a learner's environments, and keeps count."""
+
+from collections import deque
+
+import numpy as np
+
+from servoloop.core.arrays import Array, State
+from servoloop.core.target import Target
+from servoloop.sim.envs import Step
+from servoloop.sim.evaluation import checked_step, make_batch
+
+KEPT_OBSERVATIONS = 512
+KEEP_EVERY = 7
+
+
+class Collector:
+    def __init__(self, target: Target, envs: int, seed: int) -> None:
+        self.target = target
+        self._env = make_batch(target, envs, seed, practice=True)
+        self.meaning = self._env.meaning
+        self.steps = 0
+        self.returns: deque[float] = deque(maxlen=32)
+        self.seen: Array = np.resize(self._env.obs, (KEPT_OBSERVATIONS, self._env.obs.shape[1]))
+        """Some real observations, on which exports are verified."""
+        self._running = np.zeros(envs)
+
+    @property
+    def obs(self) -> Array:
+        return self._env.obs
+
+    def step(self, actions: Array) -> Step:
+        """`actions` are a learner's: within ±1, or indices from 0."""
+        step = checked_step(self._env, self.meaning.from_unit(actions))
+        envs = len(actions)
+        kept, rest = divmod(self.steps // envs, KEEP_EVERY)
+        if not rest:
+            self.seen[kept % KEPT_OBSERVATIONS] = step.next_obs[kept % envs]
+        self.steps += envs
+        self._running += step.reward
+        self.returns.extend(self._running[step.ended].tolist())
+        self._running[step.ended] = 0.0
+        return step
+
+    def state(self) -> State:
+        counts = {"steps": self.steps, "returns": list(self.returns), "running": self._running, "seen": self.seen}
+        return {"env": self._env.state(), **counts}
+
+    def restore(self, state: State) -> None:
+        self._env.restore(state["env"])
+        self.steps = state["steps"]
+        self.returns = deque(state["returns"], self.returns.maxlen)
+        self._running[...], self.seen[...] = state["running"], state["seen"]

@@ -1,0 +1,27 @@
+"""The bundled robot folders, and the lookup of a TARGET by name."""
+
+from pathlib import Path
+
+from servoloop.core.errors import InputError
+from servoloop.core.robot import SPEC_FILE, Robot
+from servoloop.core.target import Target, TargetName
+from servoloop.core.validation import suggest
+
+BUNDLED = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob(f"*/{SPEC_FILE}"))}
+
+
+def find_target(text: str | Path) -> Target:
+    """A bundled name comes first, then a folder. Anything else is taken for a Gymnasium id."""
+    if isinstance(text, str) and text in BUNDLED:
+        return Target(TargetName(kind="bundled", name=text), Robot.load(BUNDLED[text]))
+    if Path(text).is_dir():
+        robot = Robot.load(Path(text))
+        return Target(TargetName(kind="folder", name=robot.spec.name), robot)
+    return Target(TargetName(kind="gymnasium", name=str(text)), None)
+
+
+def find_robot(text: str | Path) -> Robot:
+    robot = find_target(text).robot
+    if robot is None:
+        raise InputError(f'"{text}" is neither a robot folder nor a bundled robot. {suggest(str(text), BUNDLED)}')
+    return robot

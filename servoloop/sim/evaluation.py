@@ -1,0 +1,59 @@
+"""Makes a target's environments, and scores a policy in them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from servoloop.core.arrays import Array
+from servoloop.core.errors import Fault
+from servoloop.core.target import Target
+from servoloop.sim.envs import BatchEnv, Step
+from servoloop.sim.gym_batch import GymBatch
+from servoloop.sim.robot_batch import RobotBatch
+
+MAX_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Score:
+    return_mean: float
+    return_std: float
+    success_rate: float | None
+    """None where the target has no notion of success."""
+
+
+def make_batch(target: Target, size: int, seed: int, practice: bool = False) -> BatchEnv:
+    """With `practice`, half of a robot's episodes start from its wider practice ranges."""
+    if target.robot:
+        return RobotBatch(target.robot, size, seed, practice)
+    return GymBatch(target.name.name, size, seed)
+
+
+def checked_step(env: BatchEnv, actions: Array) -> Step:
+    """Step, and stop at the first NaN, before it reaches a weight or a score."""
+    if not np.isfinite(actions).all():
+        raise Fault("the policy's action was NaN or infinite")
+    step = env.step(actions)
+    for what, values in (("observation", step.next_obs), ("observation", env.obs), ("reward", step.reward)):
+        if not np.isfinite(values).all():
+            raise Fault(f"{env.meaning.name} returned a NaN or infinite {what}")
+    return step
+
+
+def score(target: Target, act: Callable[[Array], Array], episodes: int, seed: int) -> Score:
+    """Only each environment's first episode counts: later ones would favour those that end soon."""
+    returns, successes = [], []
+    for first in range(0, episodes, MAX_AT_ONCE):
+        size = min(MAX_AT_ONCE, episodes - first)
+        env = make_batch(target, size, seed + (first << 32))
+        total, success, running = np.zeros(size), np.zeros(size, dtype=bool), np.ones(size, dtype=bool)
+        while running.any():
+            step = checked_step(env, act(env.obs))
+            total += step.reward * running
+            success |= step.success & running
+            running &= ~step.ended
+        returns += total.tolist()
+        successes += success.tolist()
+    success_rate = float(np.mean(successes)) if env.judges_success else None
+    return Score(float(np.mean(returns)), float(np.std(returns)), success_rate)

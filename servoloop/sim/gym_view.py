@@ -1,0 +1,56 @@
+"""One simulated robot as a Gymnasium environment, Guard included."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium.spaces import Box
+
+from servoloop.core.arrays import Array
+from servoloop.robots import find_robot
+from servoloop.sim.robot_batch import RobotBatch
+
+FRAME_SHAPE = (320, 400)
+
+
+class RobotEnv(gymnasium.Env[Array, Array]):
+    """Actions are in the robot's own units. `info` holds the `applied` action and `is_success`."""
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012 - Gymnasium's own convention
+
+    def __init__(self, robot: str | Path, render_mode: str | None = None) -> None:
+        loaded = find_robot(robot)
+        self._batch = RobotBatch(loaded, 1, seed=0)
+        self._renderer: mujoco.Renderer | None = None
+        self.dt = loaded.spec.period_s
+        self.metadata = {**self.metadata, "render_fps": loaded.spec.rate_hz}
+        self.render_mode = render_mode
+        self.observation_space = Box(-np.inf, np.inf, self._batch.obs.shape[1:], np.float32)
+        self.action_space = Box(loaded.spec.low.astype(np.float32), loaded.spec.high.astype(np.float32))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._batch.rng = self.np_random
+        self._batch.restart(np.ones(1, dtype=bool))
+        return self._batch.obs[0], {}
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        step = self._batch.advance(np.reshape(action, (1, -1)))
+        info = {"applied": self._batch.stepper.applied[0], "is_success": bool(step.success[0])}
+        return step.next_obs[0], float(step.reward[0]), bool(step.terminated[0]), bool(step.truncated[0]), info
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        model, data = self._batch.plant.model.mj, self._batch.plant.batch.get_data(0)
+        mujoco.mj_forward(model, data)
+        self._renderer = self._renderer or mujoco.Renderer(model, *FRAME_SHAPE)
+        self._renderer.update_scene(data, camera=0 if model.ncam else -1)
+        return self._renderer.render()
+
+    def close(self) -> None:
+        if self._renderer:
+            self._renderer.close()
+            self._renderer = None

@@ -1,0 +1,68 @@
+"""Loads a robot's MuJoCo model, and binds its joints and motors to the robot file by name."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import mujoco
+import numpy as np
+
+from servoloop.core.arrays import Array
+from servoloop.core.errors import Fault, InputError
+from servoloop.core.robot import Robot
+from servoloop.core.validation import suggest
+
+DIVERGED = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{what}")) for what in ("QPOS", "QVEL", "QACC", "CTRL")]
+
+
+@dataclass(frozen=True)
+class Model:
+    robot: Robot
+    mj: mujoco.MjModel
+    substeps: int
+    """Physics steps in one tick."""
+
+    @classmethod
+    def load(cls, robot: Robot, longest_step_s: float = np.inf) -> "Model":
+        path = robot.folder / robot.spec.simulation.model
+        try:
+            mj = mujoco.MjModel.from_xml_path(str(path))
+        except ValueError as error:
+            raise InputError(f"{path}: {error}") from error
+        substeps = ceil(robot.spec.period_s / min(mj.opt.timestep, longest_step_s) - 1e-9)
+        mj.opt.timestep = robot.spec.period_s / substeps
+        return cls(robot, mj, substeps)
+
+    def find(self, kind: str, name: str) -> int:
+        """The id of the "joint", "actuator" or "site" called `name`."""
+        code = getattr(mujoco.mjtObj, f"mjOBJ_{kind.upper()}")
+        index = int(mujoco.mj_name2id(self.mj, code, name))
+        if index < 0:
+            count = {"joint": self.mj.njnt, "actuator": self.mj.nactuator, "site": self.mj.nsite}[kind]
+            known = filter(None, (mujoco.mj_id2name(self.mj, code, each) for each in range(count)))
+            path = self.robot.folder / self.robot.spec.simulation.model
+            raise InputError(f'{path} has no {kind} "{name}". {suggest(name, known)}')
+        return index
+
+    def position(self, joint: str) -> int:
+        """A joint's index in `qpos`."""
+        return int(self.mj.jnt_qposadr[self.find("joint", joint)])
+
+    def dof(self, joint: str) -> int:
+        """A joint's index in `qvel`."""
+        return int(self.mj.jnt_dofadr[self.find("joint", joint)])
+
+    def sensed(self) -> list[int]:
+        """Each sensor's index in `qpos`, in the robot file's order."""
+        return [self.position(name) for name in self.robot.spec.sensor_names]
+
+    def controls(self) -> list[int]:
+        """Each actuator's index in `ctrl`, in the robot file's order."""
+        return [int(self.mj.actuator_ctrladr[self.find("actuator", name)]) for name in self.robot.spec.actuator_names]
+
+    def require_stable(self, warning_counts: Array) -> None:
+        """MuJoCo resets a diverging state and carries on; only its [..., warnings] counters tell."""
+        if warning_counts[..., DIVERGED].any():
+            raise Fault(
+                f"the simulation of {self.robot.spec.name} diverged (NaN or a huge value). "
+                f"Lower the timestep in {self.robot.spec.simulation.model}, or check its masses and gains."
+            )

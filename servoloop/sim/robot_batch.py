@@ -1,0 +1,59 @@
+"""Simulated robots as a BatchEnv: the Stepper over the MuJoCo plant."""
+
+import numpy as np
+
+from servoloop.core.arrays import Array, Mask, State
+from servoloop.core.errors import Fault
+from servoloop.core.guard import Trip
+from servoloop.core.robot import Robot
+from servoloop.core.stepper import Stepper
+from servoloop.sim.envs import Step
+from servoloop.sim.plant import MujocoPlant
+
+PRACTICE_SHARE = 0.5
+
+
+class RobotBatch:
+    judges_success = True
+
+    def __init__(self, robot: Robot, size: int, seed: int, practice: bool = False, threads: int = 1) -> None:
+        self.meaning = robot.meaning()
+        self.plant = MujocoPlant(robot, size, threads)
+        self.stepper = Stepper(robot, size)
+        self._practice_share = PRACTICE_SHARE * practice
+        self.rng = np.random.default_rng(seed)
+        self.plant.arm()
+        self.restart(np.ones(size, dtype=bool))
+
+    def restart(self, which: Mask) -> None:
+        self.plant.renew(which, self.rng, self.rng.random(len(which)) < self._practice_share)
+        self.stepper.restart(self.plant.read(), which)
+        self.stepper.guard.renew(which)
+        self.stepper.begin_episode(which, self.rng)
+        self.obs = self.stepper.observe()
+
+    def advance(self, actions: Array) -> Step:
+        """One tick, with no restart after it."""
+        applied = self.stepper.command(np.asarray(actions, dtype=np.float64))
+        if (self.stepper.guard.trips == Trip.NON_FINITE).any():
+            raise Fault(Trip.NON_FINITE.cause)
+        self.plant.write(applied)
+        self.stepper.sense(self.plant.read())
+        outcome = self.stepper.score()
+        self.obs = self.stepper.observe()
+        return Step(self.obs, outcome.reward, outcome.terminated, outcome.truncated, outcome.success)
+
+    def step(self, actions: Array) -> Step:
+        step = self.advance(actions)
+        if step.ended.any():
+            self.restart(step.ended)
+        return step
+
+    def state(self) -> State:
+        return {"plant": self.plant.state(), "stepper": self.stepper.state(), "rng": self.rng.bit_generator.state}
+
+    def restore(self, state: State) -> None:
+        self.plant.restore(state["plant"])
+        self.stepper.restore(state["stepper"])
+        self.rng.bit_generator.state = state["rng"]
+        self.obs = self.stepper.observe()
