@@ -11,6 +11,7 @@ from servoloop.core.spec import RobotSpec
 
 STALL_COUNTS = 2.5
 """An encoder that stays within this many counts is frozen: one that sits on an edge flickers."""
+STALE_READINGS = 3
 
 
 class Trip(IntEnum):
@@ -49,14 +50,16 @@ class Guard:
                 for each in actuators
             ]
         ).T
+        sways = [each.travel.sway if each.travel else {} for each in actuators]
+        self._sway = np.array([[sway.get(name, 0.0) for sway in sways] for name in spec.sensor_names])
         self.trips = np.zeros(batch, dtype=np.int64)
+        self._stale_for = np.zeros(batch)
         self._stalled_for = np.zeros((batch, len(actuators)))
         self._stalled_at = np.zeros((batch, len(actuators)))
 
     def limit(self, proposed: Array, history: History) -> Array:
         """The [batch, actuators] commands that may be applied."""
-        finite = np.isfinite(proposed).all(axis=1)
-        self._trip(~finite, Trip.NON_FINITE)
+        self._trip(~np.asarray(np.isfinite(proposed).all(axis=1)), Trip.NON_FINITE)
         last = history.commands[:, -1]
         commands = np.minimum(np.maximum(proposed, last - self._slew), last + self._slew)
         # Travel comes after slew: braking cannot wait.
@@ -65,25 +68,29 @@ class Guard:
 
     def brake(self, history: History) -> Array:
         """Commands that oppose the driven joints' motion. They need neither the task nor the policy."""
-        return self._bounded(-self._brake_gain * self.speeds(history))
+        return self._bounded(-self._brake_gain * self.motion(history)[1])
 
     def coast(self, history: History) -> Array:
         """Commands for a tick with no reading: no drive, unless a joint was last seen heading for a stop."""
         return self._bounded(self._within_travel(np.zeros_like(history.commands[:, -1]), history))
 
-    def inspect(self, readings: Readings, applied: Array, history: History) -> None:
-        """Look for trouble in new readings, before they join the history."""
-        self._trip(~(readings.time_s > history.times[:, -1]), Trip.STALE)
+    def inspect(self, readings: Readings, applied: Array, history: History) -> Mask:
+        """Look for trouble in new readings, before they join the history. Returns which of them are fresh."""
+        fresh = np.asarray(readings.time_s > history.times[:, -1])
+        self._stale_for = (self._stale_for + 1) * ~fresh
+        self._trip(self._stale_for >= STALE_READINGS, Trip.STALE)
         positions = readings.values[:, self._driven]
         stuck = (np.abs(applied) >= self._hard) & (np.abs(positions - self._stalled_at) < self._frozen_within)
         self._stalled_for = (self._stalled_for + 1) * stuck
         self._stalled_at = np.where(stuck, self._stalled_at, positions)
         self._trip((self._stalled_for >= self._stall_ticks).any(axis=1), Trip.STALL)
+        return fresh
 
-    def speeds(self, history: History) -> Array:
-        """[batch, actuators]: how fast each driven joint moves."""
-        moved = history.values[:, -1, self._driven] - history.values[:, -2, self._driven]
-        return np.asarray(moved / (history.times[:, -1:] - history.times[:, -2:-1]))
+    def motion(self, history: History) -> tuple[Array, Array]:
+        """[batch, actuators] positions and speeds of the driven joints, less the sway that their loads cause."""
+        values = history.values[:, -2:]
+        steady = values[..., self._driven] + np.sin(values) @ self._sway
+        return steady[:, 1], (steady[:, 1] - steady[:, 0]) / (history.times[:, -1:] - history.times[:, -2:-1])
 
     def renew(self, which: Mask) -> None:
         """Forget the chosen robots' past. Simulation does so when it replaces them with new ones."""
@@ -98,9 +105,9 @@ class Guard:
             array[...] = state[name]
 
     def _within_travel(self, commands: Array, history: History) -> Array:
-        speed = self.speeds(history)
+        position, speed = self.motion(history)
         stopping_distance = speed * self._delay_s + speed * np.abs(speed) / (2 * self._deceleration)
-        rest = history.values[:, -1, self._driven] + stopping_distance
+        rest = position + stopping_distance
         # The drive allowed toward a stop falls through zero into braking, which fades with the speed: a joint that
         # is already past the margin is halted there, not thrown back.
         most = np.maximum(self._full * (self._highest - rest) / self._taper, -self._brake_gain * np.maximum(speed, 0))

@@ -4,6 +4,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from servoloop.core.arrays import Array
+from servoloop.core.errors import Fault
+
+
+class PlantFault(Fault):
+    """The plant can no longer be read, or has stopped itself."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Readings:
 
 
 class Plant(Protocol):
-    """It starts and ends disarmed, and raises Fault when it can no longer be trusted."""
+    """It starts and ends disarmed, and raises PlantFault when it can no longer be trusted."""
 
     def read(self) -> Readings | None:
         """A fresh sample, or None when this tick's was lost."""

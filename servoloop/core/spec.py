@@ -11,9 +11,10 @@ from servoloop.core.arrays import Array
 from servoloop.core.validation import AnyCase, Count, NonNegative, Positive, Range, Share, Table, Whole, suggest
 
 MAX_CHANNELS = 32
+MAX_RATE_HZ = 2000
 OUTPUT_FULL_SCALE = 32767
 
-Name = Annotated[str, Field(min_length=1, max_length=64)]
+Name = Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f]+$")]
 
 
 class Bus(Table):
@@ -45,6 +46,8 @@ class Travel(Table):
     """What full reverse drive achieves on the weakest, heaviest rig."""
     delay_ms: NonNegative
     """The longest time from a reading to the effect of the command that answers it."""
+    sway: dict[str, float] = Field(default_factory=dict)
+    """Swinging loads, by sensor. Each throws the joint about by −amount · sin(angle), which the Guard sees through."""
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:
@@ -114,8 +117,9 @@ class Simulation(Table):
 
 class RobotSpec(Table):
     format: Literal[1]
-    name: Name
-    rate_hz: Annotated[Positive, Field(le=2000)]
+    name: Annotated[Name, Field(pattern=r"^[ -~]+$")]
+    """The name that the board gives, in ASCII."""
+    rate_hz: Annotated[Positive, Field(le=MAX_RATE_HZ)]
     bus: Bus = Bus()
     episode: Episode
     sensors: Annotated[list[Sensor], Field(min_length=1, max_length=MAX_CHANNELS)]
@@ -126,9 +130,10 @@ class RobotSpec(Table):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for names in (self.sensor_names, self.actuator_names):
-            if doubled := [name for name in names if names.count(name) > 1]:
+            if doubled := [name for name in names if [each.lower() for each in names].count(name.lower()) > 1]:
                 raise ValueError(f'"{doubled[0]}" is listed twice. Give each its own name.')
-        for name in [each.sensor for each in self.actuators] + list(self.simulation.randomise.zero_error):
+        swaying = [name for each in self.actuators if each.travel for name in each.travel.sway]
+        for name in (*(each.sensor for each in self.actuators), *swaying, *self.simulation.randomise.zero_error):
             if name not in self.sensor_names:
                 raise ValueError(f'there is no sensor "{name}". {suggest(name, self.sensor_names)}')
         if self.bus.watchdog_ms < 2000 * self.period_s:

@@ -44,10 +44,12 @@ class Stepper:
         self._steps[which] = 0
         self._on_target_for[which] = 0
 
-    def sense(self, readings: Readings) -> None:
-        self.guard.inspect(readings, self.applied, self.history)
-        if not (self.guard.trips == Trip.STALE).any():  # No speed can be had from a clock that has stopped.
+    def sense(self, readings: Readings) -> bool:
+        """Take in new readings. Stale ones are left out, and give False."""
+        fresh = bool(self.guard.inspect(readings, self.applied, self.history).all())
+        if fresh:
             self.history.push(readings, self.applied)
+        return fresh
 
     def score(self) -> Outcome:
         """Judge the step that led to the newest readings."""

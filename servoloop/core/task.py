@@ -75,5 +75,7 @@ class Task:
         return result
 
     def _blame(self, error: Exception) -> str:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.path)]
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.path)
+        ]
         return f"{self.path}{f', line {lines[-1]}' if lines else ''}: {describe(error)}"

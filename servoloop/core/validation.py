@@ -33,7 +33,11 @@ Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
+Threads = Annotated[Count, Field(le=256)]
 Range = Annotated[tuple[float, float], Strict(False)]
+Layer = tuple[str, Mapping[str, Any]]
+"""Some settings, after the name of the place that they come from."""
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -79,6 +83,22 @@ def validate(model: type[Model], data: Mapping[str, Any], source: str | Callable
             text = f'"{key}" is {problem["input"]!r:.80}, but {problem["msg"].replace("Input", "it", 1)}.'
         where = source if isinstance(source, str) else source(str(place[0]) if place else "")
         raise InputError(f"{where}: {text}") from error
+
+
+def merge(model: type[Model], layers: Iterable[Layer]) -> Model:
+    """Later layers win. An error names the layer that holds the mistake."""
+    values: dict[str, Any] = {}
+    origin: dict[str, str] = {}
+    for source, layer in layers:
+        values |= layer
+        origin |= dict.fromkeys(layer, source)
+    return validate(model, values, lambda key: origin.get(key, "the settings"))
+
+
+def user_layers(config: str | Path | None, flags: Mapping[str, Any]) -> list[Layer]:
+    """A `--config` file, and then the flags that were given."""
+    from_file: list[Layer] = [] if config is None else [(str(config), read_toml(Path(config)))]
+    return [*from_file, ("the command line", {key: value for key, value in flags.items() if value is not None})]
 
 
 def _keys_at(model: type[BaseModel], place: tuple[int | str, ...]) -> list[str]:

@@ -107,7 +107,9 @@ class Training:
         """Go on from a run's checkpoint, with `changes` to its settings. Also returns the checkpoint's contents."""
         state = load_checkpoint(run.checkpoint)
         try:
-            settings = ALGORITHMS[state["settings"]["algo"]].settings.model_validate(state["settings"] | (changes or {}))
+            settings = ALGORITHMS[state["settings"]["algo"]].settings.model_validate(
+                state["settings"] | (changes or {})
+            )
             training = cls(run.target(), settings)
             meaning = training.collector.meaning
             if difference := meaning.model_validate(state["meaning"]).difference(meaning):

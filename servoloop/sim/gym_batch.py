@@ -26,7 +26,9 @@ def make_env(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
             f'"{env_id}" is not a robot folder, a bundled robot or a Gymnasium id. {hint if "?" in hint else ""}'
         ) from error
     except Exception as error:
-        raise InputError(f'"{env_id}" is not a robot folder, and Gymnasium cannot make it: {describe(error)}') from error
+        raise InputError(
+            f'"{env_id}" is not a robot folder, and Gymnasium cannot make it: {describe(error)}'
+        ) from error
     limited = env.spec and env.spec.max_episode_steps
     return env if limited else gymnasium.wrappers.TimeLimit(env, DEFAULT_EPISODE_STEPS)
 

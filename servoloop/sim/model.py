@@ -1,5 +1,6 @@
 """Loads a robot's MuJoCo model, and binds its joints and motors to the robot file by name."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 
@@ -22,10 +23,15 @@ class Model:
     """Physics steps in one tick."""
 
     @classmethod
-    def load(cls, robot: Robot, longest_step_s: float = np.inf) -> "Model":
+    def load(
+        cls, robot: Robot, longest_step_s: float = np.inf, edit: Callable[[mujoco.MjSpec], None] = lambda spec: None
+    ) -> "Model":
+        """The timestep is shortened until a whole number of them makes one tick."""
         path = robot.folder / robot.spec.simulation.model
         try:
-            mj = mujoco.MjModel.from_xml_path(str(path))
+            spec = mujoco.MjSpec.from_file(str(path))
+            edit(spec)
+            mj = spec.compile()
         except ValueError as error:
             raise InputError(f"{path}: {error}") from error
         substeps = ceil(robot.spec.period_s / min(mj.opt.timestep, longest_step_s) - 1e-9)

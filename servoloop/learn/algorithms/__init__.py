@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from servoloop.core.errors import InputError
 from servoloop.core.robot import SPEC_FILE
 from servoloop.core.target import Target
-from servoloop.core.validation import read_toml, suggest
+from servoloop.core.validation import Layer, merge, suggest, user_layers
 from servoloop.learn.algorithms.sac import Sac, SacSettings
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Learner
-from servoloop.learn.settings import Layer, Settings, merge
+from servoloop.learn.settings import Settings
 from servoloop.sim.evaluation import make_batch
 
 
@@ -50,8 +50,3 @@ def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[s
     if make_batch(target, 1, 0).meaning.choices:
         raise InputError(f"{target.name.name} has an unsupported action space: it is discrete, and sac needs a Box.")
     return settings
-
-
-def user_layers(config: str | Path | None, flags: Mapping[str, Any]) -> list[Layer]:
-    from_file: list[Layer] = [] if config is None else [(str(config), read_toml(Path(config)))]
-    return [*from_file, ("the command line", {key: value for key, value in flags.items() if value is not None})]

@@ -49,11 +49,11 @@ def on_target(h: History) -> Mask:
 
 
 def reset(h: History) -> Array:
-    """Centre the arm, and move it so as to take energy out of the swing."""
+    """Centre the arm, and move it so as to take energy out of the swing. The gains suit late and worn rigs too."""
     angle = h.value("pendulum")
-    centring = -2.0 * h.value("arm") - 0.3 * h.speed("arm")
-    calming = 0.3 * h.speed("pendulum") * np.cos(angle) + 0.0 * np.sin(angle)
-    return np.asarray(np.clip(centring + calming, -2.5, 2.5)[:, None])
+    centring = -1.8 * h.value("arm") - 0.6 * h.speed("arm") - 0.12 * h.command("motor")
+    calming = (0.32 * h.speed("pendulum") + 2.2 * np.sin(angle)) * np.cos(angle)
+    return np.asarray(np.clip(centring + calming, -3, 3)[:, None])
 
 
 def ready(h: History) -> Mask:

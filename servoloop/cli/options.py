@@ -1,0 +1,66 @@
+"""Builds the command line from the signatures of the functions in `servoloop.workflows`."""
+
+import argparse
+import difflib
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn, get_args
+
+import servoloop
+from servoloop import workflows
+from servoloop.core.errors import InputError
+
+COMMANDS: dict[str, Callable[..., workflows.Result]] = {
+    "demo": workflows.demo,
+    "train": workflows.train,
+    "export": workflows.export,
+    "eval": workflows.evaluate,
+    "emulate": workflows.emulate,
+    "deploy": workflows.deploy,
+    "finetune": workflows.finetune,
+    "log": workflows.log,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse(arguments: Sequence[str]) -> partial[workflows.Result]:
+    """The call that the arguments ask for."""
+    parser = _Parser(prog="servoloop", description=servoloop.__doc__, allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, function in COMMANDS.items():
+        command = commands.add_parser(name, help=function.__doc__, description=function.__doc__, allow_abbrev=False)
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.name != "json":
+                _add(command, parameter)
+        command.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    values, unknown = parser.parse_known_args(arguments)
+    function = COMMANDS[values.command]
+    parameters = inspect.signature(function).parameters
+    positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY]
+    if unknown:
+        flags = [_flag(name) for name in (*parameters, "json") if name not in positional]
+        hint = "".join(f"Did you mean {flag}? " for flag in difflib.get_close_matches(unknown[0], flags, n=1))
+        raise InputError(f'unknown argument "{unknown[0]}". {hint}See `servoloop {values.command} --help`.')
+    keywords = {name: getattr(values, name) for name in parameters if name not in positional}
+    return partial(function, *(getattr(values, name) for name in positional), **keywords)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _add(parser: argparse.ArgumentParser, parameter: inspect.Parameter) -> None:
+    """The annotation is Annotated[type, help], and a union's first member is the type to parse."""
+    annotation, text = get_args(parameter.annotation)
+    kind: Any = (get_args(annotation) or [annotation])[0]
+    if parameter.kind is parameter.POSITIONAL_ONLY:
+        parser.add_argument(parameter.name, metavar=parameter.name.upper(), help=text)
+    elif kind is bool:
+        parser.add_argument(_flag(parameter.name), action="store_true", help=text)
+    else:
+        parser.add_argument(_flag(parameter.name), type=kind, required=parameter.default is parameter.empty, help=text)

@@ -1,0 +1,116 @@
+"""Helper processes that say when they are ready, say why they failed, and end when their parent does."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from servoloop.core.errors import Fault, InputError, describe
+from servoloop.core.signals import ENDING, StopRequest
+
+READY = "ready "
+POLL_S = 0.05
+
+
+class Child:
+    """The parent's end. The child has a session of its own, so that Ctrl-C reaches the parent alone, which first
+    stops the robot. It ends when its standard input does, which also happens when the parent is killed."""
+
+    def __init__(self, name: str, module: str, *arguments: str | Path, environment: dict[str, str] | None = None):
+        self.name = name
+        self._cause: str | None = None
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(environment or {})},
+        )
+        assert self.process.stdin and self.process.stdout
+        self.input, self._output = self.process.stdin, self.process.stdout
+        os.set_blocking(self.input.fileno(), False)
+
+    def wait_until_ready(self, stop: StopRequest) -> str:
+        """Return what the child has to tell. One that fails before this was given bad input."""
+        while not select.select([self._output], [], [], POLL_S)[0]:
+            stop.check()
+        line = self._output.readline().decode()
+        if not line.startswith(READY):
+            raise InputError(line or f"the {self.name} died as it started.")
+        return line.removeprefix(READY).strip()
+
+    def send(self, line: str) -> bool:
+        """Never waits. False if the child is gone, or so far behind that the pipe is full."""
+        data = f"{line}\n".encode()
+        try:
+            return self.input.write(data) == len(data)
+        except BrokenPipeError:
+            return False
+
+    def check(self) -> None:
+        """Raise if the child has ended. Never waits."""
+        if self.process.poll() is not None:
+            raise self.failure()
+
+    def failure(self) -> Fault:
+        if self._cause is None:
+            code = self.process.returncode
+            self._cause = self._output.read().decode() or (f"signal {-code}" if code < 0 else f"exit code {code}")
+        return Fault(f"the {self.name} died: {self._cause}")
+
+    def close(self, patience_s: float) -> None:
+        """Let the child finish its work, and kill it if it takes longer than `patience_s`."""
+        self.input.close()
+        self.process.send_signal(signal.SIGCONT)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience_s)
+        self.process.kill()
+        if self.process.wait():
+            self.failure()
+        self._output.close()
+
+
+class Parent:
+    """The child's end."""
+
+    def __init__(self) -> None:
+        self._unended = b""
+        # Whatever else prints, a user's task included, must not be taken for a message.
+        self._output = os.dup(1)
+        os.dup2(2, 1)
+
+    def ready(self, message: str = "") -> None:
+        self.say(f"{READY}{message}")
+
+    def say(self, line: str) -> None:
+        with suppress(BrokenPipeError):
+            os.write(self._output, f"{line}\n".encode()[:2000])
+
+    def listen(self, wait_s: float) -> list[bytes] | None:
+        """The whole lines that have arrived, or None once the parent is done or dead."""
+        if not select.select([0], [], [], wait_s)[0]:
+            return []
+        if not (data := os.read(0, 1 << 20)):
+            return None
+        *lines, self._unended = (self._unended + data).split(b"\n")
+        return lines
+
+
+def run_child(work: Callable[..., None]) -> NoReturn:
+    """Call `work(parent, *arguments)`, and hand a failure to the parent as one line."""
+    # A service manager signals every process at once. The children must outlast the parent's safe stop.
+    for number in ENDING:
+        signal.signal(number, signal.SIG_IGN)
+    parent = Parent()
+    try:
+        work(parent, *sys.argv[1:])
+    except Exception as error:
+        parent.say(describe(error))
+        os._exit(1)  # No clean-up: SQLite would try to write to the disk that has just filled.
+    sys.exit(0)

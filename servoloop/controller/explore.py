@@ -1,0 +1,24 @@
+"""Exploration that a motor can bear: noise that drifts instead of jumping from tick to tick."""
+
+import math
+
+import numpy as np
+
+from servoloop.controller.policy import Policy
+from servoloop.core.arrays import Array
+
+CORRELATION_S = 0.08
+
+
+class Explorer:
+    """Draws from the policy's own distribution, times `scale`, with Ornstein-Uhlenbeck noise."""
+
+    def __init__(self, policy: Policy, scale: float, period_s: float, rng: np.random.Generator) -> None:
+        self._policy, self._scale, self._rng = policy, scale, rng
+        self._kept = math.exp(-period_s / CORRELATION_S)
+        self._noise = rng.standard_normal((1, len(policy.manifest.meaning.actions)))
+
+    def __call__(self, obs: Array) -> Array:
+        fresh = self._rng.standard_normal(self._noise.shape)
+        self._noise = self._kept * self._noise + math.sqrt(1 - self._kept**2) * fresh
+        return self._policy.explore(obs, self._scale * self._noise)

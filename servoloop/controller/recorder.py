@@ -1,0 +1,53 @@
+"""The recorder: a process that takes rows from the loop through a pipe, so that the loop never waits for a disk."""
+
+import fcntl
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from servoloop.controller.child import Child, Parent, run_child
+from servoloop.controller.log import LogWriter
+from servoloop.core.errors import Fault
+from servoloop.core.steps import Row
+
+PIPE_BYTES = 1 << 20
+COMMIT_EVERY_S = 0.1
+CLOSE_S = 30.0
+
+
+class Recorder:
+    """The loop's end. Rows wait in the pipe and nowhere else, so those of a killed loop are still written."""
+
+    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+        self.child = Child("recorder", __name__, path, json.dumps(list(columns)))
+        with suppress(OSError, AttributeError):
+            fcntl.fcntl(self.child.input, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        self._refused = False
+
+    def record(self, row: Row) -> None:
+        """Never waits and never raises, so that it is safe during a stop. `check` tells of trouble."""
+        self._refused = self._refused or not self.child.send(json.dumps(row.cells()))
+
+    def check(self) -> None:
+        self.child.check()
+        if self._refused:
+            raise Fault("the recorder takes no more steps: it has died, or its disk has stalled")
+
+    def close(self) -> None:
+        """Wait until every row is in the log."""
+        self.child.close(CLOSE_S)
+
+
+def record(parent: Parent, path: str, columns: str) -> None:
+    log = LogWriter(Path(path), json.loads(columns))
+    parent.ready()
+    while (lines := parent.listen(1.0)) is not None:
+        log.append([json.loads(line) for line in lines])
+        time.sleep(COMMIT_EVERY_S)
+    log.close()
+
+
+if __name__ == "__main__":
+    run_child(record)

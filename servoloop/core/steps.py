@@ -1,0 +1,137 @@
+"""Steps: what is recorded of each tick on a robot, and the transitions that can be recomputed from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from servoloop.core.arrays import Array, Mask
+from servoloop.core.history import History
+from servoloop.core.robot import Robot
+
+
+class Phase(StrEnum):
+    RESET = "reset"
+    POLICY = "policy"
+    EXPLORE = "explore"
+    BRAKE = "brake"
+    SHADOW = "shadow"
+
+
+class Ending(StrEnum):
+    TERMINATED = "terminated"
+    TRUNCATED = "truncated"
+    STOPPED = "stopped"
+    """Cut short by a budget, a signal or a fault."""
+
+
+@dataclass
+class Row:
+    """One tick: the reading, the command that answered it, and what that command led to."""
+
+    episode: int
+    tick: int
+    phase: Phase
+    policy_version: int
+    time_s: float
+    late_us: float
+    count: list[int]
+    value: list[float]
+    goal: list[float]
+    proposed: list[float]
+    applied: list[float]
+    in_force: list[float]
+    reward: float | None = None
+    ended: Ending | None = None
+    success: bool | None = None
+
+    def cells(self) -> list[Any]:
+        """The values in the order of `columns`."""
+        return [cell for field in vars(self).values() for cell in (field if isinstance(field, list) else [field])]
+
+
+def columns(robot: Robot) -> list[str]:
+    """A Row's fields, with a column FIELD.NAME for each sensor, goal or actuator."""
+    sensors, actuators = robot.spec.sensor_names, robot.spec.actuator_names
+    names = {"count": sensors, "value": sensors, "goal": tuple(robot.task.goals)}
+    names |= dict.fromkeys(("proposed", "applied", "in_force"), actuators)
+    return [
+        column
+        for field in Row.__dataclass_fields__
+        for column in ([f"{field}.{name}" for name in names[field]] if field in names else [field])
+    ]
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Each array is [transition, ...]."""
+
+    row: Array
+    obs: Array
+    proposed: Array
+    reward: Array
+    next_obs: Array
+    terminated: Mask
+    cut: Mask
+    """The next transition does not follow on from this one."""
+
+
+class Steps:
+    """Consecutive rows of a log, as columns."""
+
+    def __init__(self, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        self._names = list(names)
+        self._cells = np.array(rows, dtype=object).reshape(len(rows), len(names))
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def column(self, name: str) -> Array:
+        return self._cells[:, self._names.index(name)]
+
+    def group(self, field: str, names: Sequence[str]) -> Array:
+        """[row, name] numbers. NaN is stored as NULL, and comes back as NaN."""
+        return self._cells[:, [self._names.index(f"{field}.{name}") for name in names]].astype(np.float64)
+
+    def transitions(self, robot: Robot) -> Transitions:
+        """The policy's own steps, with observations and rewards from today's task. None spans a gap or a reset."""
+        spec, task = robot.spec, robot.task
+        times, values = self.column("time_s").astype(np.float64), self.group("value", spec.sensor_names)
+        proposed, applied = self.group("proposed", spec.actuator_names), self.group("applied", spec.actuator_names)
+        rows = np.flatnonzero(self._usable(robot, times, applied) & np.isfinite(proposed).all(axis=1))
+        goal = self.group("goal", tuple(task.goals))[rows]
+
+        def history(newest: Array) -> History:
+            ticks = newest[:, None] + np.arange(1 - spec.episode.history, 1)
+            return History(
+                spec.sensor_names, spec.actuator_names, times[ticks], values[ticks], applied[ticks - 1], goal
+            )
+
+        before, after = history(rows), history(rows + 1)
+        return Transitions(
+            row=self.column("step")[rows].astype(np.int64),
+            obs=task.observe(before),
+            proposed=proposed[rows],
+            reward=task.reward(after),
+            next_obs=task.observe(after),
+            terminated=task.ended(after),
+            cut=~np.isin(rows + 1, rows),
+        )
+
+    def _usable(self, robot: Robot, times: Array, applied: Array) -> Mask:
+        spec = robot.spec
+        on_time = np.abs(np.diff(times) / spec.period_s - 1) < 0.5
+        follows = (np.diff(self.column("tick")) == 1) & (np.diff(self.column("episode")) == 0) & on_time
+        usable = np.isin(self.column("phase"), [Phase.POLICY, Phase.EXPLORE])
+        # Row t needs an unbroken run from the start of its history to the reading that it led to.
+        breaks = np.cumsum([0, *~follows, 1])
+        row, reach = np.arange(len(self)), spec.episode.history
+        usable &= (row >= reach) & (breaks[row + 1] == breaks[np.maximum(row - reach, 0)])
+        # A WRITE was lost where the next reading shows the command before it still in force.
+        sent = spec.to_outputs(applied)
+        in_force = np.rint(self.group("in_force", spec.actuator_names) / spec.per_output)
+        unchanged = ((in_force[2:] == sent[:-2]) & (in_force[2:] == in_force[1:-1])).all(axis=1)
+        usable[1:-1] &= ~(unchanged & (in_force[2:] != sent[1:-1]).any(axis=1))
+        return usable

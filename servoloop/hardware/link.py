@@ -1,0 +1,149 @@
+"""The host's side of the Link protocol, as a Plant."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from servoloop.core.arrays import Array
+from servoloop.core.clock import Clock
+from servoloop.core.errors import InputError
+from servoloop.core.plant import PlantFault, Readings
+from servoloop.core.spec import RobotSpec
+from servoloop.hardware.link_frames import VERSION, Decoder, Frame, Kind, Layout, Status, wrapped
+from servoloop.hardware.wire import Wire
+
+HELLO_S = 3.0
+HELLO_EVERY_S = 0.1
+TURNAROUND_S = 0.003
+"""How long a board may take to answer, beyond the bytes' own time, before the request is repeated."""
+READ_SHARE = 0.9
+"""The share of a tick for which a READ is repeated."""
+SILENCE_S = 0.08
+CONFIRM_S = 0.06
+CAUSES = {Status.STOP_SWITCH: "the stop switch was pressed", Status.WATCHDOG: "the board's watchdog fired"}
+
+
+class LinkPlant:
+    def __init__(self, spec: RobotSpec, wire: Wire, clock: Clock, check: Callable[[], None] = lambda: None) -> None:
+        """Greet the board, refuse the wrong one, and leave it disarmed. `check` may raise to give up waiting."""
+        self._spec, self._wire, self._clock = spec, wire, clock
+        self._layout = Layout(len(spec.sensors), len(spec.actuators))
+        self._decoder = Decoder(self._layout)
+        self._repeat_s = TURNAROUND_S + 10 * (self._layout.state.size + 12) / spec.bus.baud
+        self._seq = -1
+        self._armed = False
+        self._unheard_since: float | None = None
+        try:
+            self._greet(check)
+            micros, found, *rest = self._confirmed(Kind.DISARM, HELLO_S)
+        except PlantFault as fault:
+            raise InputError(str(fault)) from fault
+        self._micros, self._counts = micros, rest[: len(spec.sensors)]
+        self._time_s, self._zero = 0.0, np.zeros(len(spec.sensors))
+        self._forgiven = found
+        self.notes = [f"before this run, {cause}" for bit, cause in CAUSES.items() if found & bit]
+
+    def read(self) -> Readings | None:
+        asked_at = self._clock.now()
+        since = asked_at if self._unheard_since is None else self._unheard_since
+        # Silence is counted from the tick before the first unanswered one, when the board was last heard.
+        give_up_at = since + max(SILENCE_S - self._spec.period_s, 1.5 * self._spec.period_s)
+        reply = self._ask(Kind.READ, min(asked_at + READ_SHARE * self._spec.period_s, max(give_up_at, asked_at + 1e-3)))
+        self._unheard_since = None if reply else since
+        if reply is None:
+            if self._clock.now() >= give_up_at:
+                raise self._silent()
+            return None
+        micros, status, *rest = self._layout.state.unpack(reply.body)
+        self._require_sound(status)
+        if self._armed and not status & Status.ARMED:
+            raise PlantFault("the board disarmed itself unasked. Did it reset?")
+        return self._readings(micros, rest)
+
+    def write(self, commands: Array) -> None:
+        body = self._layout.write.pack(*self._spec.to_outputs(commands[0]).tolist())
+        self._wire.send(self._frame(Kind.WRITE, body).encode())
+
+    def arm(self) -> None:
+        """ARM clears the fault bits, so it is never repeated blindly: each one follows a READ that shows none."""
+        for _ in range(5):
+            self._require_sound(self._confirmed(Kind.READ)[1])
+            body = self._layout.arm.pack(self._spec.bus.watchdog_ms)
+            reply = self._ask(Kind.ARM, self._clock.now() + self._spec.period_s, body, repeat_s=np.inf)
+            status = self._layout.state.unpack(reply.body)[1] if reply else self._confirmed(Kind.READ)[1]
+            if status & Status.ARMED:
+                self._armed, self._forgiven = True, 0
+                return
+            if reply:
+                raise PlantFault("the board will not arm. Is the stop switch held?")
+        raise PlantFault("the board does not answer ARM")
+
+    def disarm(self) -> None:
+        self._armed = False
+        if self._confirmed(Kind.DISARM)[1] & Status.ARMED:
+            raise PlantFault("the board stays armed after DISARM. Cut its power.")
+
+    def shift_zero(self, values: Array) -> None:
+        self._zero = self._zero + values
+
+    def _greet(self, check: Callable[[], None]) -> None:
+        spec, give_up_at = self._spec, self._clock.now() + HELLO_S
+        while not (reply := self._ask(Kind.HELLO, self._clock.now() + HELLO_EVERY_S, repeat_s=np.inf)):
+            check()
+            if self._clock.now() > give_up_at:
+                raise InputError(
+                    f"the port {self._wire.name} is silent: no board answered in {HELLO_S:g} s. "
+                    f"Check the cable, the firmware and the baud rate ({spec.bus.baud})."
+                )
+        version, sensors, actuators = reply.body[:3]
+        name = reply.body[3:].decode("ascii", "replace")
+        if version != VERSION:
+            raise InputError(f"the board on {self._wire.name} speaks Link version {version}, not {VERSION}.")
+        if (name, sensors, actuators) != (spec.name, len(spec.sensors), len(spec.actuators)):
+            raise InputError(
+                f"wrong board on {self._wire.name}: it is {name!r} with {sensors} sensors and {actuators} actuators, "
+                f"not {spec.name!r} with {len(spec.sensors)} and {len(spec.actuators)}."
+            )
+
+    def _frame(self, kind: Kind, body: bytes) -> Frame:
+        self._seq = (self._seq + 1) % 256
+        return Frame(kind, self._seq, body)
+
+    def _ask(self, kind: Kind, deadline: float, body: bytes = b"", repeat_s: float | None = None) -> Frame | None:
+        """Send a request, again and again with the same `seq`, until its own reply or the deadline comes."""
+        request = self._frame(kind, body)
+        wanted = (Kind.INFO if kind == Kind.HELLO else Kind.STATE, request.seq)
+        repeat_at = -np.inf
+        while True:
+            if self._clock.now() >= repeat_at:
+                self._wire.send(request.encode())
+                repeat_at = self._clock.now() + (repeat_s or self._repeat_s)
+            for frame in self._decoder.feed(self._wire.receive(min(repeat_at, deadline))):
+                if frame[:2] == wanted:
+                    return frame
+            if self._clock.now() >= deadline:
+                return None
+
+    def _confirmed(self, kind: Kind, within_s: float = CONFIRM_S) -> tuple[int, ...]:
+        reply = self._ask(kind, self._clock.now() + within_s)
+        if reply is None:
+            raise self._silent()
+        return self._layout.state.unpack(reply.body)
+
+    def _silent(self) -> PlantFault:
+        return PlantFault(f"the link on {self._wire.name} went silent")
+
+    def _require_sound(self, status: int) -> None:
+        for bit, cause in CAUSES.items():
+            if status & bit & ~self._forgiven:
+                raise PlantFault(cause)
+
+    def _readings(self, micros: int, rest: list[int]) -> Readings:
+        counts, outputs = rest[: len(self._counts)], rest[len(self._counts) :]
+        self._time_s += wrapped(micros - self._micros) / 1e6
+        self._micros = micros
+        self._counts = [old + wrapped(new - old) for old, new in zip(self._counts, counts, strict=True)]
+        values = np.array([self._counts]) * self._spec.per_count - self._zero
+        return Readings(
+            np.array([self._time_s]), np.array([counts]), values, np.array([outputs]) * self._spec.per_output
+        )

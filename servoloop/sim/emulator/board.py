@@ -1,0 +1,83 @@
+"""Board: the microcontroller's side of the Link protocol, over a Rig."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from servoloop.core.robot import Robot
+from servoloop.hardware.link_frames import VERSION, Frame, Kind, Layout, Status, wrapped
+from servoloop.sim.emulator.preset import Preset
+from servoloop.sim.emulator.rig import Rig
+
+
+class Board:
+    def __init__(self, robot: Robot, preset: Preset, report: Callable[[str], None] = lambda event: None) -> None:
+        """`report` hears of each arming, and of each disarming with its cause."""
+        self.spec = spec = robot.spec
+        self.rig = Rig(robot, preset)
+        self.layout = Layout(len(spec.sensors), len(spec.actuators))
+        self.status = Status(0)
+        self.outputs = (0,) * len(spec.actuators)
+        self.switch_held = False
+        self.first_armed_s: float | None = None
+        self._faults, self._report = preset.link, report
+        self._watchdog_s = self._fed_s = 0.0
+
+    def advance(self, time_s: float) -> None:
+        """Let the rig run until `time_s` after power-on."""
+        rig = self.rig
+        while rig.time_s + rig.step_s / 2 < time_s:
+            rig.step()
+            if self.switch_held or self.is_due(self._faults.stop_switch_after_s):
+                self.press_stop_switch()
+            if rig.time_s - self._fed_s >= self._watchdog_s and self.status & Status.ARMED:
+                self._disarm("watchdog", Status.WATCHDOG)
+
+    def is_due(self, after_s: float | None) -> bool:
+        """Whether `after_s` have passed since the first ARM."""
+        return (
+            after_s is not None and self.first_armed_s is not None and self.rig.time_s >= self.first_armed_s + after_s
+        )
+
+    def press_stop_switch(self) -> None:
+        self._disarm("stop switch", Status.STOP_SWITCH)
+
+    def answer(self, frame: Frame) -> Frame | None:
+        spec = self.spec
+        if frame.kind == Kind.HELLO:
+            counts = bytes([VERSION, len(spec.sensors), len(spec.actuators)])
+            return Frame(Kind.INFO, frame.seq, counts + spec.name.encode("ascii"))
+        if frame.kind == Kind.WRITE and self.status & Status.ARMED:
+            self._fed_s = self.rig.time_s
+            self._set_outputs(self.layout.write.unpack(frame.body))
+        elif frame.kind == Kind.ARM and not (self.switch_held or self.is_due(self._faults.stop_switch_after_s)):
+            self._arm(*self.layout.arm.unpack(frame.body))
+        elif frame.kind == Kind.DISARM:
+            self._disarm("host", Status(0))
+        return Frame(Kind.STATE, frame.seq, self._state()) if frame.kind in (Kind.READ, Kind.ARM, Kind.DISARM) else None
+
+    def _arm(self, watchdog_ms: int) -> None:
+        self._set_outputs((0,) * len(self.outputs))
+        self.status = Status.ARMED
+        self._watchdog_s, self._fed_s = min(max(watchdog_ms, 1), 1000) / 1000, self.rig.time_s
+        if self.first_armed_s is None:
+            self.first_armed_s = self.rig.time_s
+        self._report("armed")
+
+    def _disarm(self, cause: str, latch: Status) -> None:
+        was_armed = self.status & Status.ARMED
+        self.status = (self.status | latch) & ~Status.ARMED
+        if was_armed:
+            self._set_outputs((0,) * len(self.outputs))
+            self._report(f"disarmed by the {cause}")
+
+    def _set_outputs(self, outputs: tuple[int, ...]) -> None:
+        self.outputs = outputs
+        self.rig.drive(np.array(outputs) * self.spec.per_output)
+
+    def _state(self) -> bytes:
+        micros = (self._faults.first_micros + round(self.rig.time_s * 1e6)) % 2**32
+        moved = np.rint(self.rig.positions() / self.spec.per_count)
+        first = [self._faults.first_counts.get(name, 0) for name in self.spec.sensor_names]
+        counts = [wrapped(start + int(count)) for start, count in zip(first, moved, strict=True)]
+        return self.layout.state.pack(micros, self.status, *counts, *self.outputs)

@@ -1,0 +1,139 @@
+"""The commands, as Python functions. Each takes its command's options and returns its JSON result.
+
+They raise InputError, Fault or Interrupted from `servoloop.core.errors`, with the result so far as `.result`.
+Each imports what it needs when it is called, so that `deploy` never loads torch and `--help` loads nothing.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+__all__ = ["demo", "deploy", "emulate", "evaluate", "export", "finetune", "log", "train"]
+
+Result = dict[str, Any]
+Out = Annotated[str | Path | None, "a new folder for the run (default: a fresh one under runs/)"]
+Config = Annotated[str | Path | None, "a TOML file of settings"]
+Port = Annotated[str, "a serial device, `emulator` or `emulator:PRESET`"]
+PolicyFile = Annotated[str | Path, "a policy file, such as RUN/policy.onnx"]
+PolicyTarget = Annotated[str | Path | None, "the robot folder or Gymnasium id, if it cannot be found from the policy"]
+Resume = Annotated[bool, "continue the run that --out names"]
+Seed = Annotated[int | None, "the random seed (default: 0)"]
+Threads = Annotated[int | None, "the most cores to learn on (default: 1)"]
+Yes = Annotated[bool, "the robot is clear and at its start pose: arm without asking"]
+
+
+def demo(*, out: Out = None, seed: Seed = None, threads: Threads = None) -> Result:
+    """Train the furuta pendulum, deploy it, see it fail on a worn rig, and fine-tune it there."""
+    from servoloop.workflows.demonstration import run_demo
+
+    return run_demo(out, seed, threads)
+
+
+def train(
+    target: Annotated[str | Path, "a bundled robot, a robot folder or a Gymnasium id"],
+    /,
+    *,
+    algo: Annotated[str | None, "the algorithm (default: sac)"] = None,
+    config: Config = None,
+    seed: Seed = None,
+    steps: Annotated[int | None, "stop after this many steps"] = None,
+    seconds: Annotated[float | None, "stop after this much wall time, start-up aside"] = None,
+    threads: Threads = None,
+    out: Out = None,
+    resume: Resume = False,
+) -> Result:
+    """Learn in simulation, and leave RUN/policy.onnx. With no budget, stop when success holds."""
+    from servoloop.workflows.training import run_train
+
+    flags = {"algo": algo, "seed": seed, "steps": steps, "seconds": seconds, "threads": threads}
+    return run_train(target, config, flags, out, resume)
+
+
+def export(
+    run: Annotated[str | Path, "a run of train or finetune"], /, *, out: Annotated[str | Path, "a new .onnx file"]
+) -> Result:
+    """Write a run's best policy as an ONNX file, and verify it against torch."""
+    from servoloop.workflows.training import run_export
+
+    return run_export(Path(run), Path(out))
+
+
+def evaluate(
+    policy: PolicyFile,
+    /,
+    *,
+    episodes: Annotated[int | None, "how many (default: 100 for a robot, 10 for a Gymnasium id)"] = None,
+    seed: Seed = None,
+    gif: Annotated[str | Path | None, "also film one episode, into this new file"] = None,
+    target: PolicyTarget = None,
+) -> Result:
+    """Score a policy file in simulation."""
+    from servoloop.workflows.evaluation import run_eval
+
+    return run_eval(Path(policy), episodes, seed, gif, target)
+
+
+def emulate(
+    robot: Annotated[str | Path, "a bundled robot or a robot folder"],
+    /,
+    *,
+    preset: Annotated[str | None, "a rig from the robot's presets.toml"] = None,
+    damage: Annotated[float | None, "the share of frames to damage, each way"] = None,
+    seed: Seed = None,
+    json: bool = False,
+) -> Result:
+    """Serve the robot's wire protocol on a pseudo-terminal until stopped, and print the port first."""
+    from servoloop.workflows.emulation import run_emulate
+
+    return run_emulate(robot, preset, damage, seed, json)
+
+
+def deploy(
+    policy: PolicyFile,
+    /,
+    *,
+    port: Port,
+    episodes: Annotated[int | None, "stop after this many (default: 10, unless --seconds is given)"] = None,
+    seconds: Annotated[float | None, "stop acting after this long, and bring the robot to rest"] = None,
+    shadow: Annotated[bool, "read and infer, but never arm"] = False,
+    rate: Annotated[float | None, "ticks a second, with --shadow only"] = None,
+    yes: Yes = False,
+    target: PolicyTarget = None,
+    out: Out = None,
+) -> Result:
+    """Run a policy on a robot in real time, and record every step."""
+    from servoloop.workflows.deployment import run_deploy
+
+    flags = {"episodes": episodes, "seconds": seconds, "shadow": shadow, "rate": rate}
+    return run_deploy(Path(policy), port, flags, yes, target, out)
+
+
+def finetune(
+    run: Annotated[str | Path, "a run of train or finetune, to start from"],
+    /,
+    *,
+    port: Port,
+    robot_seconds: Annotated[float | None, "the cap on all time spent armed (default: 360)"] = None,
+    config: Config = None,
+    seed: Seed = None,
+    threads: Threads = None,
+    yes: Yes = False,
+    out: Out = None,
+    resume: Resume = False,
+) -> Result:
+    """Go on learning on the robot, and leave the best policy as policy.onnx in a new run."""
+    from servoloop.workflows.finetuning import run_finetune
+
+    flags = {"robot_seconds": robot_seconds, "seed": seed, "threads": threads}
+    return run_finetune(Path(run), port, config, flags, yes, out, resume)
+
+
+def log(
+    run: Annotated[str | Path, "a run of deploy or finetune"],
+    /,
+    *,
+    csv: Annotated[str | Path | None, "also write every step into this new file"] = None,
+) -> Result:
+    """Summarise or convert a run's recorded steps, resets included."""
+    from servoloop.workflows.logs import run_log
+
+    return run_log(Path(run), csv)

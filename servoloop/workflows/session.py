@@ -1,0 +1,164 @@
+"""Session: all that surrounds the loop on a robot, set up in a safe order and taken down in reverse."""
+
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from servoloop.controller.child import Child
+from servoloop.controller.log import Episode
+from servoloop.controller.loop import Loop
+from servoloop.controller.realtime import real_time_priority
+from servoloop.controller.recorder import Recorder
+from servoloop.controller.status import StatusLine
+from servoloop.controller.zero import find_zero
+from servoloop.core.clock import WallClock
+from servoloop.core.errors import Fault, InputError, ServoloopError, describe
+from servoloop.core.robot import Robot
+from servoloop.core.run import Run
+from servoloop.core.signals import ENDING, deferred_signals
+from servoloop.core.steps import Row, columns
+from servoloop.hardware.link import LinkPlant
+from servoloop.hardware.wire import SerialWire
+
+EMULATOR = "emulator"
+SHOW_EVERY_S = 0.2
+
+
+def is_emulator(port: str) -> bool:
+    return port.partition(":")[0] == EMULATOR
+
+
+def confirm(port: str, yes: bool) -> None:
+    """Ask before the port is opened, because opening it resets many boards, and with them the encoders' zero."""
+    if yes or is_emulator(port):
+        return
+    if not Path(port).exists():
+        raise InputError(f"cannot open the port {port}: it does not exist. Is the board plugged in?")
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InputError("there is no terminal to ask on. Pass --yes if the robot is clear and at its start pose.")
+    print(
+        f"The robot on {port} will move. Is it clear, and at its start pose? [y/N] ",
+        end="",
+        file=sys.stderr,
+        flush=True,
+    )
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise InputError("not confirmed, so nothing was armed.")
+
+
+class Session:
+    """Open one with `session`. Then call `connect`, `record_into` and `take_control`, in that order."""
+
+    def __init__(self, robot: Robot, stack: ExitStack) -> None:
+        self.robot, self._stack = robot, stack
+        # Ctrl-Z would suspend the loop with the motor driven, so it stops the run like the others.
+        self.stop = stack.enter_context(deferred_signals((*ENDING, signal.SIGTSTP)))
+        self.status = StatusLine()
+        stack.callback(self.status.close)
+        self.run: Run | None = None
+        self.loop: Loop | None = None
+        self.real_time = False
+        self._clock = WallClock()
+        self._watched: list[Child] = []
+        self._show_every = max(1, round(SHOW_EVERY_S * robot.spec.rate_hz))
+
+    def connect(self, port: str) -> None:
+        if is_emulator(port):
+            emulator = Child(EMULATOR, "servoloop.sim.emulator", self.robot.folder, port.partition(":")[2])
+            self._stack.callback(emulator.close, 2.0)
+            port = emulator.wait_until_ready(self.stop)
+        wire = SerialWire(port, self.robot.spec.bus.baud)
+        self._stack.callback(wire.close)
+        self._plant = LinkPlant(self.robot.spec, wire, self._clock, self.stop.check)
+        for note in self._plant.notes:
+            self.status.say(f"note: {note}")
+
+    def record_into(self, run: Run, is_new: bool) -> None:
+        """A new run is removed again if bad input turns up before the loop starts, so that its name stays free."""
+        self._stack.enter_context(run.locked())
+        self.run = run
+
+        @self._stack.push
+        def discard(_kind: Any, error: BaseException | None, _traceback: Any) -> None:
+            if is_new and isinstance(error, InputError) and self.loop is None:
+                shutil.rmtree(run.folder)
+                self.run = None
+
+        self._recorder = Recorder(run.log, columns(self.robot))
+        self._stack.push(self._finishing(self._recorder.child, self._recorder.close))
+        self._recorder.child.wait_until_ready(self.stop)
+
+    def start(self, child: Child, patience_s: float) -> None:
+        """Wait for a helper process. From then on its death stops the robot."""
+        self._stack.push(self._finishing(child, lambda: child.close(patience_s)))
+        child.wait_until_ready(self.stop)
+        self._watched.append(child)
+
+    def take_control(self, arms: bool = True) -> Loop:
+        self.real_time = self._stack.enter_context(real_time_priority())
+        if arms:
+            find_zero(self.robot.spec, self._plant, self._clock, self._check)
+        self.loop = Loop(self.robot, self._plant, self._clock, self._record, self._check)
+        return self.loop
+
+    def tell(self, episode: Episode, label: str = "") -> None:
+        assert self.loop
+        outcome = "success" if episode.success else "failure"
+        self.status.say(f"episode {self.loop.episodes_begun}{label}: return {episode.total_reward:.1f}, {outcome}")
+
+    def timing(self) -> dict[str, Any]:
+        loop = self.loop
+        return {
+            "steps": loop.steps if loop else 0,
+            "missed_ticks": loop.ticker.missed if loop else 0,
+            "late_p99_us": loop.ticker.late_p99_us() if loop else None,
+            "real_time_priority": self.real_time,
+            "run": str(self.run.folder) if self.run else None,
+        }
+
+    def _finishing(self, child: Child, close: Callable[[], None]) -> Callable[..., None]:
+        """Let a child finish. Its own account of a failure is the better one, also if the loop saw it first."""
+
+        def finish(_kind: Any, error: BaseException | None, _traceback: Any) -> None:
+            close()
+            if child.process.returncode and (error is None or child.name in str(error)) and self.loop:
+                raise child.failure()
+
+        return finish
+
+    def _check(self) -> None:
+        self.stop.check()
+        self._recorder.check()
+        for child in self._watched:
+            child.check()
+
+    def _record(self, row: Row) -> None:
+        self._recorder.record(row)
+        if self.status.live and self.loop and row.tick % self._show_every == 0:
+            spec = self.robot.spec
+            values = zip(spec.sensor_names + spec.actuator_names, row.value + row.applied, strict=True)
+            shown = "  ".join(f"{name} {value:+6.2f}" for name, value in values)
+            self.status.show(f"episode {row.episode} {row.phase:7}  {shown}  missed {self.loop.ticker.missed}")
+
+
+@contextmanager
+def session(robot: Robot, result: Callable[[Session], dict[str, Any]]) -> Iterator[Session]:
+    """Whatever ends the block early comes out as a ServoloopError that carries `result`."""
+    with ExitStack() as stack:
+        opened = Session(robot, stack)
+        try:
+            try:
+                with stack:
+                    yield opened
+                opened.stop.check()
+            except ServoloopError:
+                raise
+            except Exception as error:
+                raise Fault(describe(error)) from error
+        except ServoloopError as error:
+            error.result = result(opened) | {"fault": str(error) if isinstance(error, Fault) else None}
+            raise

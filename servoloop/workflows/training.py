@@ -1,0 +1,117 @@
+"""`train` and `export`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from servoloop.controller.policy import Policy
+from servoloop.core.errors import InputError, ServoloopError
+from servoloop.core.files import require_new, write_atomically
+from servoloop.core.run import Run, new_folder, resumable
+from servoloop.core.signals import deferred_signals
+from servoloop.core.target import Target
+from servoloop.core.validation import merge, user_layers
+from servoloop.export import read_weights
+from servoloop.learn.algorithms import find_algorithm, resolve_settings
+from servoloop.learn.training import Training
+from servoloop.robots import find_target
+
+BUDGETS = ("steps", "seconds")
+FREE_ON_RESUME = (*BUDGETS, "max_steps", "threads", "checkpoint_s")
+
+
+def run_train(
+    name: str | Path, config: str | Path | None, flags: dict[str, Any], out: str | Path | None, resume: bool
+) -> dict[str, Any]:
+    target = find_target(name)
+    with ExitStack() as stack:
+        stop = stack.enter_context(deferred_signals())
+        if resume:
+            run = resumable(out, "train")
+            stack.enter_context(run.locked())
+            training, _ = Training.load(run, _resumed_settings(run, target, config, flags))
+            run = run.with_settings(training.settings.model_dump())
+        else:
+            folder = new_folder(out, "train")
+            training = Training(target, resolve_settings(target, config, flags))
+            run = Run.create(folder, "train", target, training.settings.model_dump())
+            stack.enter_context(run.locked())
+        try:
+            with _progress_bar() as show:
+                training.run(run, stop, show)
+            stop.check()
+        except ServoloopError as error:
+            error.result = _result(run, training)
+            raise
+    return _result(run, training)
+
+
+def run_export(folder: Path, out: Path) -> dict[str, Any]:
+    run = Run.open(folder)
+    require_new(out)
+    training, _ = Training.load(run)
+    if run.record.command == "finetune":
+        # The loop, not the learner, knows which policy did best on the robot.
+        best = Policy.load(run.policy)
+        exported = training.export(read_weights(best), best.manifest.version)
+    elif training.kept:
+        exported = training.export(training.kept["actor"])
+    else:
+        raise InputError(f"{folder} has evaluated no policy yet. Continue it with `train --resume`.")
+    write_atomically(out, exported.data)
+    return {"policy": str(out), "max_error": exported.max_error}
+
+
+def _resumed_settings(run: Run, target: Target, config: str | Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """A resumed run may get a new budget, which replaces the old one. What it learns must stay the same."""
+    if target.name != run.record.target:
+        raise InputError(f'{run.folder} trains "{run.record.target.name}", not "{target.name.name}".')
+    stored, layers = run.record.settings, user_layers(config, flags)
+    if any(key in layer for _, layer in layers for key in BUDGETS):
+        stored = stored | dict.fromkeys(BUDGETS)
+    model = find_algorithm(stored.get("algo"), str(run.folder)).settings
+    settings = merge(model, [(str(run.folder), stored), *layers]).model_dump()
+    for key, value in stored.items():
+        if key not in FREE_ON_RESUME and settings[key] != value:
+            raise InputError(f"{run.folder} was started with {key} = {value!r}, and a resumed run cannot change it.")
+    return {key: settings[key] for key in FREE_ON_RESUME}
+
+
+def _result(run: Run, training: Training) -> dict[str, Any]:
+    score = training.kept["score"] if training.kept else {}
+    return {
+        "steps": training.collector.steps,
+        "seconds": round(training.seconds, 2),
+        "return_mean": score.get("return_mean"),
+        "success_rate": score.get("success_rate"),
+        "policy": str(run.policy) if training.kept else None,
+        "run": str(run.folder),
+    }
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[Training], None]]:
+    """A bar on a terminal, and a line for each new best policy everywhere."""
+    console = Console(stderr=True, highlight=False)
+    columns = (TextColumn("training"), BarColumn(), TextColumn("{task.fields[steps]:,} steps"), TimeElapsedColumn())
+    told = None
+
+    def show(training: Training) -> None:
+        nonlocal told
+        bar.update(task, completed=training.progress, steps=training.collector.steps)
+        if training.kept is not told and (told := training.kept):
+            score = told["score"]
+            success = "" if score["success_rate"] is None else f", success {score['success_rate']:.0%}"
+            console.print(
+                f"{training.seconds:4.0f} s, {told['steps']:,} steps: return {score['return_mean']:.1f}{success}"
+            )
+
+    with Progress(
+        *columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=1, steps=0)
+        yield show
