@@ -1,0 +1,48 @@
+from types import SimpleNamespace
+
+import numpy as np
+
+from servoloop.controller.contest import Contest
+from servoloop.controller.log import Episode
+from servoloop.core.steps import Phase
+
+
+def play(truth, episodes, seed=0):
+    """`truth(version)` is a policy's mean return and chance of success. Returns the contest and its roll-backs."""
+    rng = np.random.default_rng(seed)
+    policies = (SimpleNamespace(manifest=SimpleNamespace(version=version)) for version in range(episodes + 1))
+    contest, roll_backs = Contest(next(policies)), 0
+    while len(contest.episodes) < episodes and not contest.proved:
+        trial = contest.next_trial()
+        policy = trial or next(policies)
+        mean, chance = truth(policy.manifest.version)
+        phase = Phase.POLICY if trial else Phase.EXPLORE
+        episode = Episode(policy.manifest.version, phase, rng.normal(mean, 5), rng.random() < chance)
+        roll_backs += contest.enter(policy, episode)
+    return contest, roll_backs
+
+
+def test_a_good_start_is_never_replaced_by_worse_policies():
+    for seed in range(50):
+        contest, _ = play(lambda version: (220, 1.0) if version == 0 else (205, 0.9), 40, seed)
+        assert contest.best.manifest.version == 0
+        assert contest.proved
+
+
+def test_one_lucky_episode_promotes_nobody():
+    results = iter([(100, 0), (100, 0), (300, 1)])
+    contest, _ = play(lambda version: next(results, (80, 0)), 20)
+    assert contest.best.manifest.version == 0
+    assert len(contest.standing(1).returns) == 1
+
+
+def test_the_best_is_kept_though_later_ones_are_worse_and_the_learner_is_rolled_back():
+    contest, roll_backs = play(lambda version: {0: (100, 0), 2: (200, 0)}.get(version, (50, 0)), 20)
+    assert contest.best.manifest.version == 2
+    assert roll_backs == 4
+
+
+def test_it_ends_once_a_policy_has_ten_successes_and_no_failure():
+    contest, _ = play(lambda version: (100, 0) if version != 3 else (200, 1), 100)
+    assert contest.best.manifest.version == 3
+    assert contest.leading.successes == len(contest.leading.returns) == 10

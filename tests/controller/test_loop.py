@@ -1,0 +1,143 @@
+import numpy as np
+import pytest
+
+from servoloop.controller.explore import Explorer
+from servoloop.controller.zero import find_zero
+from servoloop.core.errors import Fault, InputError, Interrupted
+from servoloop.core.steps import Ending, Phase
+from servoloop.hardware.link_frames import Kind, Status
+from servoloop.sim.emulator.preset import load_preset
+from tests.support.rigs import Bench
+
+
+def throw(error):
+    raise error
+
+
+def test_a_trained_policy_balances_and_each_episode_ends_at_rest(furuta, policy):
+    bench = Bench(furuta)
+    assert all(bench.episode(policy.act).success for _ in range(3))
+    assert bench.board.events == ["armed", "disarmed by the host"] * 3
+    bench.clock.sleep_until(bench.clock.now() + 3)
+    assert abs(bench.board.rig.data.qpos[0]) < 0.5
+    assert np.cos(bench.board.rig.data.qpos[1]) > 0.97
+
+
+def test_the_same_policy_fails_on_the_worn_rig(furuta, policy):
+    assert not Bench(furuta, load_preset(furuta, "worn")).episode(policy.act).success
+
+
+def test_two_percent_of_frames_damaged_changes_little(furuta, policy):
+    bench = Bench(furuta, load_preset(furuta, "noisy"))
+    assert sum(bench.episode(policy.act).success for _ in range(10)) >= 8
+    assert bench.board.count(Kind.READ) > 1.02 * len(bench.rows)
+
+
+def test_a_silent_link_is_a_fault_within_100_ms(furuta, policy):
+    bench = Bench(furuta)
+    bench.at(50, lambda: setattr(bench.line, "cut", True))
+    disarm, noticed = bench.plant.disarm, []
+    bench.plant.disarm = lambda: noticed.append(bench.clock.now()) or disarm()
+    with pytest.raises(Fault, match=r"silent.*watchdog"):
+        bench.episode(policy.act)
+    assert noticed[0] - bench.acted_s <= 0.1
+    assert bench.board.events[-1] == "disarmed by the watchdog"
+
+
+@pytest.mark.parametrize("error", [Interrupted(2), RuntimeError("bug"), KeyboardInterrupt()])
+def test_a_sudden_stop_brakes_and_disarms_within_200_ms(furuta, error):
+    bench = Bench(furuta)
+    bench.at(18, lambda: throw(error))
+    with pytest.raises(type(error)):
+        bench.episode(lambda obs: np.array([[5.0]]))
+    assert bench.board.events[-1] == "disarmed by the host"
+    assert bench.clock.now() - bench.acted_s <= 0.2 - furuta.spec.period_s
+    assert [row.ended for row in bench.rows if row.ended] == [Ending.STOPPED]
+    assert bench.rows[-1].phase == Phase.BRAKE
+    bench.clock.sleep_until(bench.clock.now() + 3)
+    assert bench.board.rig.hardest_strike <= 2
+
+
+def test_a_nan_action_never_reaches_the_motor(furuta):
+    bench = Bench(furuta)
+    with pytest.raises(Fault, match="policy's action was NaN"):
+        bench.episode(lambda obs: np.array([[np.nan]]))
+    assert {frame.body for frame in bench.board.frames if frame.kind == Kind.WRITE} == {b"\0\0"}
+    assert bench.board.is_off
+
+
+def test_a_board_that_disarms_itself_is_not_armed_again(furuta, policy):
+    bench = Bench(furuta)
+    bench.at(50, lambda: setattr(bench.board, "status", Status(0)))
+    with pytest.raises(Fault, match="unasked"):
+        bench.episode(policy.act)
+    assert bench.board.count(Kind.ARM) == 1
+
+
+def test_a_jammed_motor_is_a_fault(furuta):
+    bench = Bench(furuta, motor=0.0)
+    with pytest.raises(Fault, match="stall"):
+        bench.episode(lambda obs: np.array([[4.0]]))
+    assert bench.board.is_off
+
+
+def test_deadlines_are_absolute(furuta, policy):
+    bench, times = Bench(furuta), []
+
+    def slowly(obs):
+        times.append(bench.clock.now())
+        bench.clock.sleep_until(bench.clock.now() + 0.007)
+        return policy.act(obs)
+
+    bench.episode(slowly)
+    assert times[-1] - times[0] == pytest.approx(299 * 0.02)
+    assert bench.loop.ticker.missed == 0
+
+
+def test_a_missed_tick_is_counted_and_a_run_of_them_is_a_fault(furuta, policy):
+    bench = Bench(furuta)
+    bench.at(50, lambda: bench.clock.sleep_until(bench.clock.now() + 0.055))
+    bench.episode(policy.act)
+    assert bench.loop.ticker.missed == 2
+    with pytest.raises(Fault, match="cannot keep 50 Hz"):
+        bench.episode(lambda obs: bench.clock.sleep_until(bench.clock.now() + 0.035) or policy.act(obs))
+    assert bench.board.is_off
+    assert bench.loop.ticker.late_p99_us() > 10_000
+
+
+@pytest.mark.parametrize("cap_s", [1.0, 4.0, 6.5])
+def test_the_cap_on_armed_time_holds_in_any_phase(furuta, policy, cap_s):
+    bench = Bench(furuta)
+    bench.episode(policy.act, armed_within_s=cap_s)
+    assert cap_s - 0.3 < bench.loop.armed_s <= cap_s
+    assert bench.board.is_off
+
+
+def test_shadow_infers_and_never_arms(furuta, policy):
+    bench = Bench(furuta)
+    bench.loop.shadow(policy.act, 1.0)
+    assert len(bench.rows) == 50
+    assert all(row.proposed[0] != 0 and row.applied[0] == 0 for row in bench.rows)
+    assert bench.board.count(Kind.ARM) == bench.board.count(Kind.WRITE) == 0
+
+
+@pytest.mark.parametrize("swing", [0.0, 0.05, 0.4])
+def test_the_zero_is_the_mean_of_the_swing_whatever_the_whole_turns(furuta, swing):
+    bench = Bench(furuta, start={"pendulum": swing}, link={"first_counts": {"pendulum": -7 * 2048 + 25}})
+    find_zero(furuta.spec, bench.plant, bench.clock, lambda: None)
+    assert bench.plant.read().values[0, 1] == pytest.approx(bench.board.rig.data.qpos[1], abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("counts", "words"), [({"pendulum": 40}, r"rests \+0.12 rad"), ({"arm": 1000}, "past its stops")]
+)
+def test_a_robot_that_is_not_at_its_zero_is_refused(furuta, counts, words):
+    bench = Bench(furuta, link={"first_counts": counts})
+    with pytest.raises(InputError, match=words):
+        find_zero(furuta.spec, bench.plant, bench.clock, lambda: None)
+
+
+def test_exploration_is_smooth(policy):
+    explore, obs = Explorer(policy, 0.1, 0.02, np.random.default_rng(0)), np.float32([[0, -1, 0, 0, 0, 0, 0]])
+    actions = np.array([explore(obs)[0, 0] for _ in range(3000)])
+    assert np.corrcoef(actions[1:], actions[:-1])[0, 1] == pytest.approx(np.exp(-0.02 / 0.08), abs=0.05)

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
+
+from servoloop.learn.networks import Actor
+from servoloop.learn.normalise import RunningMoments
+from servoloop.learn.optimise import Adam
+from servoloop.learn.replay import Replay
+
+
+@given(seed=st.integers(0, 999), rounds=st.integers(1, 30), envs=st.integers(1, 3), n=st.integers(1, 5))
+def test_n_step_rows_stop_at_every_end_also_once_the_ring_has_wrapped(seed, rounds, envs, n):
+    rng = np.random.default_rng(seed)
+    rewards, (died, cut) = rng.random((rounds, envs)), rng.random((2, rounds, envs)) < 0.2
+    replay = Replay(12 * envs, envs, 2, 1)
+    for t in range(rounds):
+        place = np.array([(t, env) for env in range(envs)])
+        replay.add(place, np.zeros((envs, 1)), rewards[t], place + 0.5, died[t], cut[t])
+    for obs, _, reward, next_obs, discount in zip(*replay.sample(40, n, 0.9, rng), strict=True):
+        first, env = obs.int().tolist()
+        last = first
+        while not (died[last, env] or cut[last, env] or last == rounds - 1 or last == first + n - 1):
+            last += 1
+        assert first >= rounds - 12
+        assert reward == pytest.approx(sum(0.9 ** (t - first) * rewards[t, env] for t in range(first, last + 1)), 1e-5)
+        assert next_obs.tolist() == [last + 0.5, env + 0.5]
+        assert discount == pytest.approx(0 if died[last, env] else 0.9 ** (last - first + 1))
+
+
+def test_running_moments_match_numpy():
+    data, moments = np.random.default_rng(0).normal(1e4, 3, (100, 2)), RunningMoments(2)
+    for part in np.split(data, [1, 8, 60]):
+        moments.update(part)
+    np.testing.assert_allclose([moments.mean, moments.variance], [data.mean(axis=0), data.var(axis=0)])
+
+
+def test_adam_matches_torchs():
+    ours, theirs = (torch.arange(6.0).reshape(2, 3).requires_grad_() for _ in range(2))
+    optimiser, reference = Adam("test", [ours], 0.1), torch.optim.Adam([theirs], 0.1)
+    for _ in range(20):
+        optimiser.minimise((ours.T @ ours).sin().sum())
+        reference.zero_grad()
+        (theirs.T @ theirs).sin().sum().backward()
+        reference.step()
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
+def test_the_actors_log_density_matches_torchs(furuta):
+    torch.manual_seed(0)
+    actor, obs = Actor(furuta.meaning(), [8]).double(), torch.randn(50, 7).double()
+    action, log_density = actor.sample(obs)
+    features = actor.body(obs)
+    exact = TransformedDistribution(Normal(actor.head(features), actor.log_spread(features).exp()), TanhTransform())
+    torch.testing.assert_close(log_density.double(), exact.log_prob(action.double()).sum(-1), atol=2e-3, rtol=0)

@@ -1,0 +1,130 @@
+import json
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+from servoloop import workflows
+from servoloop.core.errors import Fault, InputError
+from servoloop.core.run import Run
+from servoloop.learn.training import Training
+from tests.support.commands import edit, wait_for
+from tests.support.envs import PREFIX
+
+SMALL = "actor_widths = [16]\ncritic_widths = [16, 16]\nbatch_size = 32\nwarmup_steps = 128\neval_episodes = 2\n"
+
+
+def config(text=""):
+    Path("config.toml").write_text(SMALL + text)
+    return "config.toml"
+
+
+def assert_same_run(one, other):
+    first, second = (load_file(f"{run}/checkpoint.safetensors") for run in (one, other))
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+    assert Path(one, "policy.onnx").read_bytes() == Path(other, "policy.onnx").read_bytes()
+
+
+def test_furuta_is_learned_at_the_defaults(trained):
+    assert workflows.evaluate(trained / "policy.onnx", episodes=100, seed=7)["success_rate"] >= 0.95
+
+
+@pytest.mark.parametrize(("name", "value"), [("TimesOut", 2.0), ("Dies", 1.0)])
+def test_a_time_limit_bootstraps_and_a_death_does_not(name, value):
+    settings = "gamma = 0.5\nreward_size = 1.0\nalpha = 1e-9\nlr = 0.005\ntau = 0.1"
+    workflows.train(f"{PREFIX}{name}-v0", config=config(settings), steps=1600, out="run")
+    critics = Training.load(Run.open(Path("run")))[0].learner.critics
+    assert critics(torch.randn(99, 2), torch.zeros(99, 1)).mean().item() == pytest.approx(value, abs=0.1)
+
+
+@pytest.mark.parametrize("target", ["furuta", "Hopper-v5"])
+def test_stopped_and_resumed_equals_uninterrupted(target):
+    settings = config("envs = 4\neval_every = 500\nreplay_size = 1000\nupdates_per_step = 0.1")
+    workflows.train(target, config=settings, steps=2000, seed=3, out="whole")
+    workflows.train(target, config=settings, steps=1300, seed=3, out="parts")
+    assert workflows.train(target, steps=2000, out="parts", resume=True)["steps"] == 2000
+    assert_same_run("whole", "parts")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_loses_nothing_that_resuming_cannot_redo(cli, number):
+    arguments = ("train", "Pendulum-v1", "--config", config("eval_every = 800\ncheckpoint_s = 0.3"), "--steps", 4000)
+    process = cli.start(*arguments, "--out", "parts")
+    wait_for(Path("parts/policy.onnx").exists)
+    process.send_signal(number)
+    if number == signal.SIGINT:
+        code, result, _ = cli.finish(process)
+        assert code == 130
+        assert 800 <= result["steps"] == Training.load(Run.open(Path("parts")))[0].collector.steps < 4000
+    process.wait()
+    workflows.train("Pendulum-v1", out="parts", resume=True)
+    workflows.train("Pendulum-v1", config="config.toml", steps=4000, out="whole")
+    assert_same_run("whole", "parts")
+
+
+def test_the_best_evaluated_policy_is_kept_not_the_last():
+    result = workflows.train("Pendulum-v1", config=config("eval_every = 160\nlr = 0.03"), steps=1600, out="run")
+    returns = [json.loads(line)["return_mean"] for line in Path("run/metrics.jsonl").read_text().splitlines()]
+    assert result["return_mean"] == max(returns) > returns[-1]
+
+
+def test_a_nan_stops_training_at_once_and_the_last_good_checkpoint_stays():
+    with pytest.raises(Fault, match="Poisoned-v0 returned a NaN or infinite reward") as raised:
+        workflows.train(f"{PREFIX}Poisoned-v0", config=config("envs = 2\ncheckpoint_s = 0.05"), steps=9999, out="run")
+    assert raised.value.result["steps"] == 598
+    assert all(np.isfinite(array).all() for array in load_file("run/checkpoint.safetensors").values())
+
+
+def test_a_diverging_loss_is_named():
+    with pytest.raises(Fault, match="loss became NaN"):
+        workflows.train("Pendulum-v1", config=config("lr = 1e30"), steps=999, out="run")
+
+
+def test_bf16_trains_and_exports():
+    workflows.train("Pendulum-v1", config=config('precision = "bf16"'), steps=256, out="run")
+    assert workflows.export("run", out="policy.onnx")["max_error"] < 1e-5
+
+
+def test_settings_come_from_defaults_then_robot_then_config_then_flags(folder):
+    edit(folder / "robot.toml", "gamma = 0.985", "gamma = 0.9\nseed = 1\nn_step = 2")
+    workflows.train(folder, config=config("seed = 2\nn_step = 4\nsteps = 99"), steps=32, out="run")
+    record = json.loads(Path("run/run.json").read_text())
+    chosen = {key: record["settings"][key] for key in ("alpha", "gamma", "n_step", "seed", "steps")}
+    assert chosen == {"alpha": 0.02, "gamma": 0.9, "n_step": 4, "seed": 2, "steps": 32}
+    assert record["versions"]["torch"] == torch.__version__
+    assert Path("run/robot/task.py").read_bytes() == (folder / "task.py").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("target", "text", "words"),
+    [
+        ("furuta", "gama = 0.9", 'config.toml: unknown key "gama". Did you mean "gamma"'),
+        ("furuta", 'lr = "1e-3"', "config.toml: \"lr\" is '1e-3', but it should be a valid number"),
+        ("furuta", "envs = 2.5", 'config.toml: "envs" is 2.5'),
+        ("furuta", 'algo = "sca"', 'config.toml: unknown algorithm "sca". Did you mean "sac"'),
+        ("furuto", "", 'Did you mean "furuta"'),
+        (f"{PREFIX}Unbounded-v0", "", "unsupported action space"),
+        (f"{PREFIX}Switches-v0", "", "unsupported action space"),
+        (f"{PREFIX}Camera-v0", "", "unsupported observation space"),
+        ("CartPole-v1", 'algo = "sac"', "unsupported action space"),
+    ],
+)
+def test_bad_input_is_refused_before_a_run_is_made(target, text, words):
+    with pytest.raises(InputError, match=words):
+        workflows.train(target, config=config(text), out="run")
+    assert not Path("run").exists()
+
+
+def test_resuming_refuses_other_settings_and_a_cut_checkpoint():
+    workflows.train("Pendulum-v1", config=config(), steps=16, out="run")
+    with pytest.raises(InputError, match="seed = 0"):
+        workflows.train("Pendulum-v1", seed=1, out="run", resume=True)
+    checkpoint = Path("run/checkpoint.safetensors")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
+    with pytest.raises(InputError, match="cut or damaged"):
+        workflows.train("Pendulum-v1", out="run", resume=True)

@@ -1,0 +1,47 @@
+"""Tiny Gymnasium environments with known answers, found as `tests.support.envs:NAME-v0`."""
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, MultiBinary
+
+PREFIX = "tests.support.envs:"
+
+
+class Steady(gymnasium.Env):
+    """Pays 1 a step, whatever is done. It observes `centre` plus noise, and never its age."""
+
+    def __init__(self, actions=None, observations=None, dies_at=None, nan_at=None, centre=0.0):
+        self.action_space = actions or Box(-1, 1, (1,))
+        self.observation_space = observations or Box(-np.inf, np.inf, (2,))
+        self.dies_at, self.nan_at, self.centre, self.lifetime = dies_at, nan_at, centre, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.age, self.lifetime = self.age + 1, self.lifetime + 1
+        return self.observe(), np.nan if self.lifetime == self.nan_at else 1.0, self.age == self.dies_at, False, {}
+
+    def observe(self):
+        return (self.centre + self.np_random.standard_normal(2)).astype(np.float32)
+
+
+class Counting(Steady):
+    def observe(self):
+        return np.full(2, self.age, dtype=np.float32)
+
+
+for name, kind, limit, options in [
+    ("TimesOut", Steady, 1, {}),
+    ("Dies", Steady, 5, {"dies_at": 1}),
+    ("Poisoned", Steady, 5, {"nan_at": 300}),
+    ("Lopsided", Steady, 5, {"actions": Box(np.float32([0, -0.4]), np.float32([3, 0.4])), "centre": 50.0}),
+    ("Unbounded", Steady, 5, {"actions": Box(-np.inf, np.inf, (1,))}),
+    ("Switches", Steady, 5, {"actions": MultiBinary(3)}),
+    ("Camera", Steady, 5, {"observations": Box(0, 255, (8, 8, 3), np.uint8)}),
+    ("Counting", Counting, 3, {}),
+]:
+    gymnasium.register(f"{name}-v0", kind, max_episode_steps=limit, kwargs=options)
