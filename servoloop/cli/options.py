@@ -20,6 +20,7 @@ COMMANDS: dict[str, Callable[..., workflows.Result]] = {
     "deploy": workflows.deploy,
     "finetune": workflows.finetune,
     "log": workflows.log,
+    "identify": workflows.identify,
 }
 
 

@@ -27,6 +27,8 @@ def as_text(result: dict[str, Any]) -> str:
 
 
 def _word(value: Any) -> str:
+    if isinstance(value, dict) and all(isinstance(item, dict) for item in value.values()):
+        return "".join(f"\n  {line}" for line in as_text(value).splitlines())
     if isinstance(value, dict):
         return ", ".join(f"{key} {_word(item)}" for key, item in value.items())
     return f"{value:.5g}" if isinstance(value, float) else str(value)

@@ -13,8 +13,22 @@ from typing import NoReturn
 from servoloop.core.errors import Fault, InputError, describe
 from servoloop.core.signals import ENDING, StopRequest
 
-READY = "ready "
+READY, FAILED = "ready ", "failed "
 POLL_S = 0.05
+
+
+class _Lines:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._unended = descriptor, b""
+
+    def read(self, wait_s: float) -> list[bytes] | None:
+        """The whole lines that have arrived, or None once the other end has closed."""
+        if not select.select([self._descriptor], [], [], wait_s)[0]:
+            return []
+        if not (data := os.read(self._descriptor, 1 << 20)):
+            return None
+        *lines, self._unended = (self._unended + data).split(b"\n")
+        return lines
 
 
 class Child:
@@ -34,16 +48,23 @@ class Child:
         )
         assert self.process.stdin and self.process.stdout
         self.input, self._output = self.process.stdin, self.process.stdout
+        self._heard = _Lines(self._output.fileno())
         os.set_blocking(self.input.fileno(), False)
 
     def wait_until_ready(self, stop: StopRequest) -> str:
         """Return what the child has to tell. One that fails before this was given bad input."""
-        while not select.select([self._output], [], [], POLL_S)[0]:
+        while (lines := self._heard.read(POLL_S)) == []:
             stop.check()
-        line = self._output.readline().decode()
+        line = lines[0].decode(errors="replace") if lines else f"the {self.name} died as it started."
         if not line.startswith(READY):
-            raise InputError(line or f"the {self.name} died as it started.")
-        return line.removeprefix(READY).strip()
+            raise InputError(line.removeprefix(FAILED))
+        return line.removeprefix(READY)
+
+    def hear(self, wait_s: float = 0.0) -> list[str]:
+        """What the child has said since it was last heard, less its last words, which `failure` gives."""
+        lines = [line.decode(errors="replace") for line in self._heard.read(wait_s) or []]
+        self._cause = next((line.removeprefix(FAILED) for line in lines if line.startswith(FAILED)), self._cause)
+        return [line for line in lines if not line.startswith(FAILED)]
 
     def send(self, line: str) -> bool:
         """Never waits. False if the child is gone, or so far behind that the pipe is full."""
@@ -59,10 +80,10 @@ class Child:
             raise self.failure()
 
     def failure(self) -> Fault:
-        if self._cause is None:
-            code = self.process.returncode
-            self._cause = self._output.read().decode() or (f"signal {-code}" if code < 0 else f"exit code {code}")
-        return Fault(f"the {self.name} died: {self._cause}")
+        if not self._output.closed:
+            self.hear()
+        code = self.process.returncode
+        return Fault(f"the {self.name} died: {self._cause or (f'signal {-code}' if code < 0 else f'exit code {code}')}")
 
     def close(self, patience_s: float) -> None:
         """Let the child finish its work, and kill it if it takes longer than `patience_s`."""
@@ -71,8 +92,8 @@ class Child:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(patience_s)
         self.process.kill()
-        if self.process.wait():
-            self.failure()
+        self.process.wait()
+        self.hear()
         self._output.close()
 
 
@@ -80,7 +101,7 @@ class Parent:
     """The child's end."""
 
     def __init__(self) -> None:
-        self._unended = b""
+        self._heard = _Lines(0)
         # Whatever else prints, a user's task included, must not be taken for a message.
         self._output = os.dup(1)
         os.dup2(2, 1)
@@ -90,16 +111,11 @@ class Parent:
 
     def say(self, line: str) -> None:
         with suppress(BrokenPipeError):
-            os.write(self._output, f"{line}\n".encode()[:2000])
+            os.write(self._output, f"{line}\n".encode())
 
     def listen(self, wait_s: float) -> list[bytes] | None:
         """The whole lines that have arrived, or None once the parent is done or dead."""
-        if not select.select([0], [], [], wait_s)[0]:
-            return []
-        if not (data := os.read(0, 1 << 20)):
-            return None
-        *lines, self._unended = (self._unended + data).split(b"\n")
-        return lines
+        return self._heard.read(wait_s)
 
 
 def run_child(work: Callable[..., None]) -> NoReturn:
@@ -111,6 +127,6 @@ def run_child(work: Callable[..., None]) -> NoReturn:
     try:
         work(parent, *sys.argv[1:])
     except Exception as error:
-        parent.say(describe(error))
+        parent.say(FAILED + " ".join(describe(error).split())[:2000])
         os._exit(1)  # No clean-up: SQLite would try to write to the disk that has just filled.
     sys.exit(0)

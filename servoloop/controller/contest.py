@@ -1,18 +1,18 @@
 """Decides, from returns measured on the robot, which policy drives next, which is best, and when to roll back."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
+
+import numpy as np
 
 from servoloop.controller.log import Episode
 from servoloop.controller.policy import Policy
 from servoloop.core.steps import Phase
 
-OPENING_TRIALS = 2
-PROMOTION_TRIALS = 3
-PROOF_TRIALS = 10
-"""A policy that has succeeded in this many trials, and failed in none, needs no more help."""
-EXPLORE_EVERY = 4
+UNAIDED_PROOF = 10
+"""The flawless trials that end a run when no twin vouches for the policy."""
 SLUMP_SHARE = 0.3
 SLUMP_EPISODES = 3
 
@@ -36,15 +36,30 @@ class Standing:
         """`doubt` imaginary failures make a long record count for more than a short one."""
         return self.successes / (len(self.returns) + doubt), self.mean
 
+    def chance_above(self, other: "Standing") -> float | None:
+        """How likely it is that this policy's true mean return is the higher: Student's t, with a pooled variance."""
+        counts = len(self.returns), len(other.returns)
+        freedom = sum(counts) - 2
+        if min(counts) < 1 or freedom < 1:
+            return None
+        squares = sum(len(each.returns) * pstdev(each.returns) ** 2 for each in (self, other))
+        error = math.sqrt(squares / freedom * (1 / counts[0] + 1 / counts[1]))
+        # With t = √ν · tan θ, the density of θ is proportional to cos^(ν−1) θ.
+        edges = np.linspace(-math.pi / 2, math.pi / 2, 4001)
+        mass = np.cumsum([0, *np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1)])
+        return float(np.interp(math.atan2(self.mean - other.mean, error * math.sqrt(freedom)), edges, mass / mass[-1]))
+
 
 class Contest:
-    """The learner's newest policy explores. One that does well becomes the challenger and is tried without noise,
-    for as long as it keeps up with the best. It replaces the best only on the strength of those trials."""
+    """A challenger is tried without noise for as long as it keeps up with the best policy, and replaces it only on
+    the strength of those trials. A policy becomes the challenger by passing the twin's gate, or by exploring well."""
 
-    def __init__(self, best: Policy, past: Sequence[Episode] = ()) -> None:
-        self.best = best
+    def __init__(self, best: Policy, trials: int, past: Sequence[Episode] = ()) -> None:
+        self.best, self._trials = best, trials
         self.episodes = list(past)
-        self._challenger: Policy | None = None
+        self.challenger: Policy | None = None
+        self.vouched: set[int] = set()
+        """The versions that succeed in the twin."""
         self._slump = 0
 
     def standing(self, version: int) -> Standing:
@@ -57,39 +72,39 @@ class Contest:
 
     @property
     def proved(self) -> bool:
-        return self.leading.flawless and self.leading.successes >= PROOF_TRIALS
+        needed = self._trials if self.best.manifest.version in self.vouched else max(self._trials, UNAIDED_PROOF)
+        return self.leading.flawless and self.leading.successes >= needed
 
     def next_trial(self) -> Policy | None:
-        """The policy to try next, or None when it is time to explore."""
-        if len(self.leading.returns) < OPENING_TRIALS:
+        """The policy to try next, or None when it is time to learn."""
+        if len(self.leading.returns) < max(1, self._trials - 1):
             return self.best
-        if self._challenger:
-            return self._challenger
-        explored_lately = any(each.phase == Phase.EXPLORE for each in self.episodes[1 - EXPLORE_EVERY :])
-        return self.best if self.leading.flawless and explored_lately else None
+        if self.challenger:
+            return self.challenger
+        explored_lately = any(each.phase == Phase.EXPLORE for each in self.episodes[-UNAIDED_PROOF:])
+        worth_proving = explored_lately or self.best.manifest.version in self.vouched
+        return self.best if self.leading.flawless and worth_proving and not self.proved else None
 
     def enter(self, policy: Policy, episode: Episode) -> bool:
         """Take in an episode's result. True when the learner has slumped, and should go back to the best policy."""
         self.episodes.append(episode)
-        if episode.phase == Phase.EXPLORE:
-            return self._judge_exploring(policy, episode)
-        if policy is self._challenger:
-            self._judge_trial(policy)
-        return False
-
-    def _judge_exploring(self, policy: Policy, episode: Episode) -> bool:
+        if policy is self.best and episode.phase == Phase.POLICY:
+            return False
         leading = self.leading
-        promising = episode.total_reward > leading.mean or (episode.success and not leading.flawless)
-        if promising and policy.manifest.version != self.best.manifest.version:
-            self._challenger = policy
+        if episode.phase == Phase.POLICY:
+            self._judge_trial(policy)
+        elif policy.manifest.version != self.best.manifest.version and (
+            episode.total_reward > leading.mean or (episode.success and not leading.flawless)
+        ):
+            self.challenger = policy
         slumped = episode.total_reward < leading.mean - SLUMP_SHARE * abs(leading.mean)
         self._slump = self._slump + 1 if slumped else 0
-        return self._slump > 0 and self._slump % SLUMP_EPISODES == 0
+        return slumped and self._slump % SLUMP_EPISODES == 0
 
     def _judge_trial(self, challenger: Policy) -> None:
         own, leading = self.standing(challenger.manifest.version), self.leading
         keeps_up = own.rank() > leading.rank() and own.mean >= leading.mean - pstdev(leading.returns)
-        if keeps_up and len(own.returns) >= PROMOTION_TRIALS and own.rank(doubt=1) > leading.rank(doubt=1):
-            self.best, self._challenger = challenger, None
-        elif not keeps_up or len(own.returns) >= PROOF_TRIALS:
-            self._challenger = None
+        if keeps_up and len(own.returns) >= self._trials and own.rank(doubt=1) > leading.rank(doubt=1):
+            self.best, self.challenger = challenger, None
+        elif not keeps_up or len(own.returns) >= max(self._trials, UNAIDED_PROOF):
+            self.challenger = None

@@ -11,11 +11,18 @@ class FinetuneSettings(Table):
     robot_seconds: Positive = 360.0
     seed: Seed = 0
     threads: Threads = 1
+    trials: Count = 2
+    """The episodes that a policy needs on the robot to become the best, and, if all succeed, to end the run."""
     exploration: Annotated[NonNegative, Field(le=2)] = 0.5
     """Times the policy's own spread."""
+    twin: bool = True
+    """Fit a twin and practise in it. Without one, the learner has the robot's steps and the unfitted model."""
+    practice_steps: Count = 60_000
+    """The least practice in the twin for a candidate. It gets three times as much if it needs it."""
+    real_share: Annotated[Share, Field(le=0.6)] = 0.05
+    """The robot's part of each batch when the twin predicts well."""
     updates_per_step: Positive = 4.0
     actor_lr: Positive = 3e-4
     critic_lr: Positive = 1e-3
-    actor_every: Count = 2
-    sim_share: Annotated[Share, Field(lt=1)] = 0.5
     sim_fade_updates: Count = 12_000
+    """These four apply without a twin. Batches start half simulated, and that half fades over so many updates."""

@@ -26,6 +26,9 @@ class Episode:
     total_reward: float
     success: bool
 
+    def __str__(self) -> str:
+        return f"return {self.total_reward:.1f}, {'success' if self.success else 'failure'}"
+
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     returns = [each.total_reward for each in episodes]

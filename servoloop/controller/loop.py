@@ -74,6 +74,14 @@ class Loop:
         finally:
             self._flush()
 
+    def rest(self, until: Callable[[], bool]) -> None:
+        """Wait disarmed, still watching the link, the stop switch and all that `check` watches."""
+        pace = Ticker(self._clock, self._spec.period_s)
+        while not until():
+            self._check()
+            pace.wait()
+            self._plant.read()
+
     @contextmanager
     def _arming(self) -> Iterator[None]:
         self._check()

@@ -10,6 +10,7 @@ from servoloop.core.history import History
 from servoloop.core.meaning import Channel, Meaning
 from servoloop.core.spec import RobotSpec
 from servoloop.core.task import FUNCTIONS, Task
+from servoloop.core.twin import Twin
 from servoloop.core.validation import read_toml, validate
 
 SPEC_FILE = "robot.toml"
@@ -21,6 +22,8 @@ class Robot:
     folder: Path
     spec: RobotSpec
     task: Task
+    twin: Twin | None = None
+    """Where there is one, simulation draws its robots about it instead of about the model."""
 
     @classmethod
     def load(cls, folder: Path) -> "Robot":

@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from itertools import count
 from pathlib import Path
@@ -19,9 +19,11 @@ from servoloop.core.errors import InputError
 from servoloop.core.files import require_new, write_atomically
 from servoloop.core.robot import Robot
 from servoloop.core.target import Target, TargetName
+from servoloop.core.twin import Twin
 from servoloop.core.validation import Table
 
 RECORD_FILE = "run.json"
+TWIN_FILE = "twin.json"
 MAX_ROBOT_BYTES = 500_000_000
 LIBRARIES = ("servoloop", "numpy", "onnxruntime", "torch", "mujoco", "gymnasium")
 
@@ -53,6 +55,8 @@ class Run:
                 shutil.copyfile(source, folder / "robot" / name)
         except OSError as error:
             raise InputError(f"cannot make the run {folder}: {error.strerror}.") from error
+        if target.robot and target.robot.twin:
+            target.robot.twin.save(run.twin)
         return run.with_settings(settings)
 
     @classmethod
@@ -72,7 +76,12 @@ class Run:
     def target(self) -> Target:
         """The run's target. For a robot, this runs the run's own copy of `task.py`."""
         name = self.record.target
-        return Target(name, None if name.kind == "gymnasium" else Robot.load(self.folder / "robot"))
+        if name.kind == "gymnasium":
+            return Target(name, None)
+        learned_in_twin = self.record.command != "deploy" and self.twin.exists()
+        return Target(
+            name, replace(Robot.load(self.folder / "robot"), twin=Twin.load(self.twin) if learned_in_twin else None)
+        )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -98,6 +107,10 @@ class Run:
     @property
     def checkpoint(self) -> Path:
         return self.folder / "checkpoint.safetensors"
+
+    @property
+    def twin(self) -> Path:
+        return self.folder / TWIN_FILE
 
     @property
     def metrics(self) -> Path:

@@ -126,6 +126,7 @@ class RobotSpec(Table):
     actuators: Annotated[list[Actuator], Field(min_length=1, max_length=MAX_CHANNELS)]
     simulation: Simulation = Simulation()
     train: dict[str, Any] = Field(default_factory=dict)
+    finetune: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -10,6 +10,7 @@ import numpy as np
 from servoloop.core.arrays import Array, Mask
 from servoloop.core.history import History
 from servoloop.core.robot import Robot
+from servoloop.core.spec import RobotSpec
 
 
 class Phase(StrEnum):
@@ -100,7 +101,8 @@ class Steps:
         spec, task = robot.spec, robot.task
         times, values = self.column("time_s").astype(np.float64), self.group("value", spec.sensor_names)
         proposed, applied = self.group("proposed", spec.actuator_names), self.group("applied", spec.actuator_names)
-        rows = np.flatnonzero(self._usable(robot, times, applied) & np.isfinite(proposed).all(axis=1))
+        own = np.isin(self.column("phase"), [Phase.POLICY, Phase.EXPLORE]) & np.isfinite(proposed).all(axis=1)
+        rows = np.flatnonzero(own & self.unbroken(spec, spec.episode.history, 1) & ~self.lost_writes(spec))
         goal = self.group("goal", tuple(task.goals))[rows]
 
         def history(newest: Array) -> History:
@@ -120,18 +122,20 @@ class Steps:
             cut=~np.isin(rows + 1, rows),
         )
 
-    def _usable(self, robot: Robot, times: Array, applied: Array) -> Mask:
-        spec = robot.spec
-        on_time = np.abs(np.diff(times) / spec.period_s - 1) < 0.5
+    def unbroken(self, spec: RobotSpec, before: int, after: int, sound: Mask | None = None) -> Mask:
+        """The rows around which every tick is there and on time, from `before` rows back to `after` rows on."""
+        on_time = np.abs(np.diff(self.column("time_s")) / spec.period_s - 1) < 0.5
         follows = (np.diff(self.column("tick")) == 1) & (np.diff(self.column("episode")) == 0) & on_time
-        usable = np.isin(self.column("phase"), [Phase.POLICY, Phase.EXPLORE])
-        # Row t needs an unbroken run from the start of its history to the reading that it led to.
-        breaks = np.cumsum([0, *~follows, 1])
-        row, reach = np.arange(len(self)), spec.episode.history
-        usable &= (row >= reach) & (breaks[row + 1] == breaks[np.maximum(row - reach, 0)])
-        # A WRITE was lost where the next reading shows the command before it still in force.
-        sent = spec.to_outputs(applied)
+        breaks = np.cumsum([0, *~(follows if sound is None else follows & sound[:-1])])
+        row = np.arange(len(self))
+        inside = (row >= before) & (row + after < len(self))
+        return np.asarray(inside & (breaks.take(row - before, mode="clip") == breaks.take(row + after, mode="clip")))
+
+    def lost_writes(self, spec: RobotSpec) -> Mask:
+        """The rows whose command never arrived: the next reading shows the one before it still in force."""
+        sent = spec.to_outputs(self.group("applied", spec.actuator_names))
         in_force = np.rint(self.group("in_force", spec.actuator_names) / spec.per_output)
         unchanged = ((in_force[2:] == sent[:-2]) & (in_force[2:] == in_force[1:-1])).all(axis=1)
-        usable[1:-1] &= ~(unchanged & (in_force[2:] != sent[1:-1]).any(axis=1))
-        return usable
+        lost = np.zeros(len(self), dtype=bool)
+        lost[1:-1] = unchanged & (in_force[2:] != sent[1:-1]).any(axis=1)
+        return lost

@@ -1,4 +1,6 @@
-"""Adaptation: goes on training a run's actor and critics from the steps that a robot records."""
+"""Adaptation: goes on training a run's actor and critics from a mix of the robot's steps and simulated ones."""
+
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from servoloop.controller.policy import Policy
 from servoloop.core.arrays import State
 from servoloop.core.errors import InputError
 from servoloop.core.run import Run
+from servoloop.core.twin import Twin
 from servoloop.export import read_weights
 from servoloop.learn.algorithms.sac import Sac
 from servoloop.learn.checkpoint import restore_module, save_checkpoint
@@ -18,26 +21,25 @@ from servoloop.learn.training import Training
 REAL_STEPS = 5_000_000
 """Room for every real step: a day and more at 50 Hz."""
 SIMULATE_EVERY = 20
-"""Updates between steps of the simulated robots."""
+"""Without a twin, the updates between steps of the simulated robots."""
+REFILL_STEPS = 3_000
 
 
 class Adaptation:
-    """The normalisers stay frozen. Batches begin part simulated, and that part fades as the updates go by."""
+    """The normalisers stay frozen, and every real step stays in replay."""
 
     def __init__(self, source: Run, run: Run, settings: FinetuneSettings) -> None:
         """`source` holds the checkpoint to start from. On resuming, it is `run` itself."""
-        self._run, self._settings = run, settings
-        changes = {"threads": settings.threads, "actor_every": settings.actor_every}
-        self.training, state = Training.load(source, changes)
+        self.run, self.settings = run, settings
+        self.training, state = Training.load(source, {"threads": settings.threads})
         robot, sac = self.training.target.robot, self.training.learner
         if robot is None or not isinstance(sac, Sac):
             raise InputError(f"{source.folder} is not a run of sac on a robot.")
-        self._robot, self._sac = robot, sac
-        sac.actor_optimiser.lr, sac.critic_optimiser.lr = settings.actor_lr, settings.critic_lr
+        self.robot, self._sac = robot, sac
         meaning = self.training.collector.meaning
         self.real = Replay(REAL_STEPS, 1, len(meaning.observations), len(meaning.actions))
         self._next_row = 1
-        self.updates = self.version = 0
+        self.updates = 0
         if source.folder == run.folder:
             self.updates, self.version = state["adaptation"]["updates"], state["adaptation"]["version"]
         else:
@@ -56,39 +58,64 @@ class Adaptation:
 
     def read(self, log: Log) -> None:
         """Put the steps that have arrived into replay."""
-        first = max(1, self._next_row - self._robot.spec.episode.history)
+        first = max(1, self._next_row - self.robot.spec.episode.history)
         steps = log.steps(first)
         # Whether a row's successor is usable shows only two rows on, so the last two wait.
         settled = first + len(steps) - 2
         if settled <= self._next_row:
             return
-        found = steps.transitions(self._robot)
+        found = steps.transitions(self.robot)
         new = (found.row >= self._next_row) & (found.row < settled)
         action = self.training.collector.meaning.to_unit(found.proposed)
         self.real.add(*(x[new] for x in (found.obs, action, found.reward, found.next_obs, found.terminated, found.cut)))
         self._next_row = settled
 
-    def update(self) -> bool:
-        """Learn from one batch. False when the robot's steps so far have had their share of updates."""
-        settings, sac, recipe = self._settings, self._sac, self._sac.settings
-        if len(self.real) < recipe.batch_size or self.updates >= len(self.real) * settings.updates_per_step:
+    def move_into(self, twin: Twin, forget: bool) -> None:
+        """Simulate `twin` from now on. With `forget`, the simulated steps so far are of another robot, and go."""
+        self.robot = replace(self.robot, twin=twin)
+        self.training.collector.retarget(
+            replace(self.training.target, robot=self.robot), int(self._sac.rng.integers(2**31))
+        )
+        if forget:
+            self._sac.replay.clear()
+            while len(self._sac.replay) < min(REFILL_STEPS, self._sac.settings.replay_size // 2):
+                self._sac.collect(normalise=False)
+
+    def practise(self, steps: int, real_share: float) -> None:
+        """Train in the simulator for so many steps, by the run's own recipe."""
+        recipe, owed = self._sac.settings, 0.0
+        for _ in range(0, steps, recipe.envs):
+            self._sac.collect(normalise=False)
+            whole, owed = divmod(owed + recipe.envs * recipe.updates_per_step, 1)
+            for _ in range(int(whole)):
+                self._update(real_share if self.real else 0.0)
+
+    def replay_once(self) -> bool:
+        """Without a twin: learn from one batch. False when the robot's steps have had their share of updates."""
+        settings, sac = self.settings, self._sac
+        if len(self.real) < sac.settings.batch_size or self.updates >= len(self.real) * settings.updates_per_step:
             return False
-        fading = max(0.0, 1 - self.updates / settings.sim_fade_updates)
-        simulated = round(recipe.batch_size * settings.sim_share * fading)
+        sac.actor_optimiser.lr, sac.critic_optimiser.lr = settings.actor_lr, settings.critic_lr
+        simulated = max(0.0, 1 - self.updates / settings.sim_fade_updates) / 2
         if simulated and (self.updates % SIMULATE_EVERY == 0 or not sac.replay):
             sac.collect(normalise=False)
-        shares = ((self.real, recipe.batch_size - simulated), (sac.replay, simulated))
-        parts = [replay.sample(size, recipe.n_step, recipe.gamma, sac.rng) for replay, size in shares if size]
-        sac.update(Batch(*map(torch.cat, zip(*parts, strict=True))))
-        self.updates += 1
+        self._update(1 - simulated)
         return True
 
-    def export(self) -> bytes:
-        """Today's actor as a policy file, under the next version."""
+    def export(self, weights: State | None = None) -> bytes:
+        """Today's actor, or other weights for it, as a policy file under the next version."""
         self.version += 1
-        return self.training.export(self._sac.actor.state_dict(), self.version).data
+        return self.training.export(weights or self._sac.actor.state_dict(), self.version).data
 
     def save(self) -> None:
         """The real steps are left out: the log holds them."""
         progress: State = {"updates": self.updates, "version": self.version}
-        save_checkpoint(self._run.checkpoint, self.training.state() | {"adaptation": progress})
+        save_checkpoint(self.run.checkpoint, self.training.state() | {"adaptation": progress})
+
+    def _update(self, real_share: float) -> None:
+        sac, recipe = self._sac, self._sac.settings
+        real = round(recipe.batch_size * real_share)
+        sizes = ((self.real, real), (sac.replay, recipe.batch_size - real))
+        parts = [replay.sample(size, recipe.n_step, recipe.gamma, sac.rng) for replay, size in sizes if size]
+        sac.update(Batch(*map(torch.cat, zip(*parts, strict=True))))
+        self.updates += 1

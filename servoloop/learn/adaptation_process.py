@@ -2,43 +2,83 @@
 
 import os
 import time
+from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 from servoloop.controller.child import Parent, run_child
+from servoloop.controller.coach import BUSY, ROLL_BACK
 from servoloop.controller.finetune_settings import FinetuneSettings
 from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
+from servoloop.controller.recorder import COMMIT_EVERY_S
 from servoloop.core.files import write_atomically
 from servoloop.core.run import Run
 from servoloop.learn.adaptation import Adaptation
+from servoloop.learn.thinking import Thinker
+from servoloop.sim.identify import unidentifiable
 
 ROUND_S = 0.5
-"""How often the learner looks for new steps and orders, and publishes its actor."""
+"""How often the learner looks for new steps and, without a twin, publishes its actor."""
+
+
+class _Dismissed(Exception):
+    pass
+
+
+class _Process:
+    def __init__(self, parent: Parent, source: Run, run: Run) -> None:
+        self._parent, self._run, self._log = parent, run, Log(run.log)
+        self.adaptation = Adaptation(source, run, FinetuneSettings.model_validate(run.record.settings))
+        self.adaptation.version = max(self.adaptation.version, self._log.last_version())
+        self.has_twin = self.adaptation.settings.twin and not unidentifiable(self.adaptation.robot)
+        self._thinker = Thinker(self.adaptation, self._working)
+        self._orders: deque[bytes] = deque()
+        self._saved_at = time.monotonic()
+
+    def serve(self) -> None:
+        busy = False
+        while True:
+            self._attend(0 if busy or self._orders else ROUND_S)
+            self.adaptation.read(self._log)
+            if not self._orders:
+                busy = not self.has_twin and self._replay()
+            elif self._orders.popleft() == ROLL_BACK.encode():
+                self.adaptation.adopt(Policy.load(self._run.policy))
+                self._run.candidate.unlink(missing_ok=True)
+            else:
+                time.sleep(2 * COMMIT_EVERY_S)  # The episode's last rows are still on their way to the log.
+                self._parent.say(self._thinker.think(self._log).model_dump_json())
+
+    def _replay(self) -> bool:
+        updates, round_ends = self.adaptation.updates, time.monotonic() + ROUND_S
+        while (busy := self.adaptation.replay_once()) and time.monotonic() < round_ends:
+            pass
+        if self.adaptation.updates > updates:
+            write_atomically(self._run.candidate, self.adaptation.export())
+        return busy
+
+    def _working(self) -> None:
+        self._parent.say(BUSY)
+        self._attend(0)
+
+    def _attend(self, wait_s: float) -> None:
+        if (orders := self._parent.listen(wait_s)) is None:
+            raise _Dismissed
+        self._orders.extend(orders)
+        if time.monotonic() - self._saved_at > self.adaptation.training.settings.checkpoint_s:
+            self.adaptation.save()
+            self._saved_at = time.monotonic()
 
 
 def learn(parent: Parent, source: str, folder: str) -> None:
-    """A line from the parent is an order to roll back to the run's best policy."""
-    run = Run.open(Path(folder))
-    adaptation = Adaptation(Run.open(Path(source)), run, FinetuneSettings.model_validate(run.record.settings))
-    log = Log(run.log)
-    adaptation.version = max(adaptation.version, log.last_version())
-    adaptation.save()
+    process = _Process(parent, Run.open(Path(source)), Run.open(Path(folder)))
+    process.adaptation.save()
     os.nice(19)  # Where the loop may not have real-time priority, it must still come first.
-    parent.ready()
-    saved_at, busy = time.monotonic(), True
-    while (orders := parent.listen(0 if busy else ROUND_S)) is not None:
-        if orders:
-            adaptation.adopt(Policy.load(run.policy))
-        adaptation.read(log)
-        updates, round_ends = adaptation.updates, time.monotonic() + ROUND_S
-        while (busy := adaptation.update()) and time.monotonic() < round_ends:
-            pass
-        if orders or adaptation.updates > updates:
-            write_atomically(run.candidate, adaptation.export())
-        if time.monotonic() - saved_at > adaptation.training.settings.checkpoint_s:
-            adaptation.save()
-            saved_at = time.monotonic()
-    adaptation.save()
+    parent.ready("twin" if process.has_twin else "")
+    with suppress(_Dismissed):
+        process.serve()
+    process.adaptation.save()
 
 
 if __name__ == "__main__":

@@ -28,6 +28,11 @@ class Collector:
     def obs(self) -> Array:
         return self._env.obs
 
+    def retarget(self, target: Target, seed: int) -> None:
+        """Go on in fresh environments of a target that has the same meaning."""
+        self.target, self._env = target, make_batch(target, len(self._running), seed, practice=True)
+        self._running[...] = 0.0
+
     def step(self, actions: Array) -> Step:
         """`actions` are a learner's: within ±1, or indices from 0."""
         step = checked_step(self._env, self.meaning.from_unit(actions))

@@ -46,6 +46,9 @@ class Replay:
             column[rows] = value
         self.added += len(obs)
 
+    def clear(self) -> None:
+        self.added = 0
+
     def sample(self, size: int, n: int, gamma: float, rng: np.random.Generator) -> Batch:
         """Each row sums up to `n` rewards, and stops short at a cut or at the newest step."""
         columns = self._columns

@@ -40,7 +40,7 @@ class Training:
     def __init__(self, target: Target, settings: Settings) -> None:
         limit_threads(settings.threads)
         torch.manual_seed(settings.seed)
-        self.target, self.settings = target, settings
+        self.settings = settings
         self.collector = Collector(target, settings.envs, settings.seed)
         self.learner = ALGORITHMS[settings.algo].learner(settings, self.collector)
         self.seconds = 0.0
@@ -82,6 +82,15 @@ class Training:
         settings = self.settings
         steps = settings.steps or (np.inf if settings.seconds else settings.max_steps)
         return min(1.0, max(self.collector.steps / steps, (self.seconds + self._eval_s) / (settings.seconds or np.inf)))
+
+    @property
+    def target(self) -> Target:
+        return self.collector.target
+
+    @torch.no_grad()
+    def act(self, obs: Array) -> Array:
+        """Today's actor, without noise, in the target's units."""
+        return self.collector.meaning.from_unit(self.learner.actor.greedy(torch.from_numpy(obs)).numpy())
 
     def export(self, weights: State, version: int = 0) -> Exported:
         actor = copy.deepcopy(self.learner.actor)
@@ -149,11 +158,7 @@ class Training:
         return {"score": asdict(result), "confirmed": confirmed, "steps": self.collector.steps, "actor": weights}
 
     def _score(self, episodes: int, seed: int) -> Score:
-        @torch.no_grad()
-        def act(obs: Array) -> Array:
-            return self.collector.meaning.from_unit(self.learner.actor.greedy(torch.from_numpy(obs)).numpy())
-
-        return score(self.target, act, episodes, seed)
+        return score(self.target, self.act, episodes, seed)
 
     def _keep(self, run: Run, chosen: State) -> None:
         if chosen is not self.kept:

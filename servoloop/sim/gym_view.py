@@ -44,7 +44,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        model, data = self._batch.plant.model.mj, self._batch.plant.batch.get_data(0)
+        model, data = self._batch.plant.model.mj, self._batch.plant.physics.batch.get_data(0)
         mujoco.mj_forward(model, data)
         self._renderer = self._renderer or mujoco.Renderer(model, *FRAME_SHAPE)
         self._renderer.update_scene(data, camera=0 if model.ncam else -1)

@@ -1,32 +1,56 @@
-"""Draws healthy rigs, and their start poses, from the ranges in the robot file."""
+"""Draws rigs and their start poses: healthy ones about the model, or likely ones about a twin."""
 
 import numpy as np
 
 from servoloop.core.arrays import Array, Mask
+from servoloop.core.errors import InputError
 from servoloop.sim.model import Model
+from servoloop.sim.parameters import find_parameters, make_rigs
 
-FIELDS = ("body_mass", "body_inertia", "dof_damping", "dof_frictionloss", "actuator_gainprm", "actuator_biasprm")
+TWIN_RANGE = 0.33
+"""About a twin, the robot file's ranges shrink to this share. They then stand for what no parameter expresses."""
+TWIN_DOUBT = 0.5
+"""Draws use this share of the fit's uncertainty. It is linear, and further out it strays from rigs that fit."""
 
 
-def draw_fields(model: Model, rng: np.random.Generator, count: int) -> dict[str, Array]:
-    """[count, ...] values for each MuJoCo field in FIELDS."""
-    mj, ranges = model.mj, model.robot.spec.simulation.randomise
+class RigDrawer:
+    def __init__(self, model: Model) -> None:
+        self._model, self._twin = model, model.robot.twin
+        self._parameters = find_parameters(model) if self._twin else []
+        if self._twin and list(self._twin.values) != [each.name for each in self._parameters]:
+            raise InputError(f"the twin was fitted to another model than that of {model.robot.folder}.")
 
-    def scales(share: float, size: int) -> Array:
-        return rng.uniform(1 - share, 1 + share, (count, size))
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        model, spec = self._model, self._model.robot.spec
+        ranges, share = spec.simulation.randomise, TWIN_RANGE if self._twin else 1.0
+        rigs = make_rigs(model, self._parameters, self._likely_values(rng, count))
 
-    mass, motor = scales(ranges.mass, mj.nbody), scales(ranges.motor, mj.nactuator)[..., None]
-    friction = np.tile(mj.dof_frictionloss, (count, 1))
-    for joint, (low, high) in ranges.friction.items():
-        friction[:, model.dof(joint)] += rng.uniform(low, high, count)
-    return {
-        "body_mass": mj.body_mass * mass,
-        "body_inertia": mj.body_inertia * mass[..., None],
-        "dof_damping": mj.dof_damping * scales(ranges.damping, mj.nv),
-        "dof_frictionloss": friction,
-        "actuator_gainprm": mj.actuator_gainprm * motor,
-        "actuator_biasprm": mj.actuator_biasprm * motor,
-    }
+        def scale(by: float, *names: str) -> None:
+            factors = rng.uniform(1 - by * share, 1 + by * share, rigs[names[0]].shape[:2])
+            for name in names:
+                rigs[name] = (rigs[name].T * factors.T).T
+
+        def add(values: Array, low: float, high: float) -> None:
+            drawn = rng.uniform(low, high, count)
+            values[:] = np.maximum(0, values + (share * (drawn - (low + high) / 2) if self._twin else drawn))
+
+        scale(ranges.mass, "body_mass", "body_inertia")
+        scale(ranges.motor, "actuator_gainprm", "actuator_biasprm")
+        scale(ranges.damping, "dof_damping")
+        add(rigs["delay_s"], ranges.delay_ms[0] / 1000, ranges.delay_ms[1] / 1000)
+        for joint, (low, high) in ranges.friction.items():
+            add(rigs["dof_frictionloss"][:, model.dof(joint)], low, high)
+        errors = [ranges.zero_error.get(name, 0.0) for name in spec.sensor_names]
+        rigs["zero_error"] += rng.uniform(-1, 1, (count, len(errors))) * errors
+        return rigs
+
+    def _likely_values(self, rng: np.random.Generator, count: int) -> Array:
+        if not self._twin:
+            return np.zeros((count, 0))
+        covariance = np.array(self._twin.covariance)
+        spread = np.sqrt(np.diag(covariance))
+        draws = rng.multivariate_normal(0 * spread, covariance / np.outer(spread, spread), count, method="eigh")
+        return np.asarray(list(self._twin.values.values()) + TWIN_DOUBT * spread * draws)
 
 
 def draw_pose(model: Model, rng: np.random.Generator, practice: Mask) -> Array:

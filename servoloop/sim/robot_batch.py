@@ -16,9 +16,9 @@ PRACTICE_SHARE = 0.5
 class RobotBatch:
     judges_success = True
 
-    def __init__(self, robot: Robot, size: int, seed: int, practice: bool = False, threads: int = 1) -> None:
+    def __init__(self, robot: Robot, size: int, seed: int, practice: bool = False) -> None:
         self.meaning = robot.meaning()
-        self.plant = MujocoPlant(robot, size, threads)
+        self.plant = MujocoPlant(robot, size)
         self.stepper = Stepper(robot, size)
         self._practice_share = PRACTICE_SHARE * practice
         self.rng = np.random.default_rng(seed)

@@ -7,7 +7,7 @@ Each imports what it needs when it is called, so that `deploy` never loads torch
 from pathlib import Path
 from typing import Annotated, Any
 
-__all__ = ["demo", "deploy", "emulate", "evaluate", "export", "finetune", "log", "train"]
+__all__ = ["demo", "deploy", "emulate", "evaluate", "export", "finetune", "identify", "log", "train"]
 
 Result = dict[str, Any]
 Out = Annotated[str | Path | None, "a new folder for the run (default: a fresh one under runs/)"]
@@ -38,6 +38,7 @@ def train(
     steps: Annotated[int | None, "stop after this many steps"] = None,
     seconds: Annotated[float | None, "stop after this much wall time, start-up aside"] = None,
     threads: Threads = None,
+    twin: Annotated[str | Path | None, "train about the robot that `identify` or `finetune` fitted in this run"] = None,
     out: Out = None,
     resume: Resume = False,
 ) -> Result:
@@ -45,7 +46,7 @@ def train(
     from servoloop.workflows.training import run_train
 
     flags = {"algo": algo, "seed": seed, "steps": steps, "seconds": seconds, "threads": threads}
-    return run_train(target, config, flags, out, resume)
+    return run_train(target, config, flags, out, resume, twin)
 
 
 def export(
@@ -137,3 +138,10 @@ def log(
     from servoloop.workflows.logs import run_log
 
     return run_log(Path(run), csv)
+
+
+def identify(run: Annotated[str | Path, "a run of deploy or finetune"], /) -> Result:
+    """Fit the simulator to a run's recorded steps, and leave the fit as RUN/twin.json."""
+    from servoloop.workflows.identification import run_identify
+
+    return run_identify(Path(run))

@@ -29,7 +29,7 @@ def run_demo(out: str | Path | None, seed: int | None, threads: int | None) -> d
     healthy = deploy(trained, "emulator", 2, "healthy")
     _announce(3, "Run it on a worn rig: a heavier tip, a weaker motor, late commands")
     before = deploy(trained, WORN, 3, "before")
-    _announce(4, "Fine-tune it on the worn rig, for up to six minutes")
+    _announce(4, "Fine-tune it on the worn rig")
     tuning = run_finetune(folder / "train", WORN, None, flags, False, folder / "finetune", False)
     shutil.copyfile(tuning["policy"], tuned)
     _announce(5, "Run the result on the worn rig")

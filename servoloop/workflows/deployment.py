@@ -61,5 +61,5 @@ def run_deploy(
         while not settings.shadow and len(episodes) < wanted and loop.armed_s < seconds:
             if episode := loop.episode(policy.act, Phase.POLICY, policy.manifest.version, seconds - loop.armed_s):
                 episodes.append(episode)
-                opened.tell(episode)
+                opened.status.say(f"episode {loop.episodes_begun}: {episode}")
     return result(opened)

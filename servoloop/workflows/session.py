@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from servoloop.controller.child import Child
-from servoloop.controller.log import Episode
 from servoloop.controller.loop import Loop
 from servoloop.controller.realtime import real_time_priority
 from servoloop.controller.recorder import Recorder
@@ -62,7 +61,7 @@ class Session:
         self.run: Run | None = None
         self.loop: Loop | None = None
         self.real_time = False
-        self._clock = WallClock()
+        self.clock = WallClock()
         self._watched: list[Child] = []
         self._show_every = max(1, round(SHOW_EVERY_S * robot.spec.rate_hz))
 
@@ -73,7 +72,7 @@ class Session:
             port = emulator.wait_until_ready(self.stop)
         wire = SerialWire(port, self.robot.spec.bus.baud)
         self._stack.callback(wire.close)
-        self._plant = LinkPlant(self.robot.spec, wire, self._clock, self.stop.check)
+        self._plant = LinkPlant(self.robot.spec, wire, self.clock, self.stop.check)
         for note in self._plant.notes:
             self.status.say(f"note: {note}")
 
@@ -92,23 +91,18 @@ class Session:
         self._stack.push(self._finishing(self._recorder.child, self._recorder.close))
         self._recorder.child.wait_until_ready(self.stop)
 
-    def start(self, child: Child, patience_s: float) -> None:
-        """Wait for a helper process. From then on its death stops the robot."""
+    def start(self, child: Child, patience_s: float) -> str:
+        """Wait for a helper process, and return its greeting. From then on its death stops the robot."""
         self._stack.push(self._finishing(child, lambda: child.close(patience_s)))
-        child.wait_until_ready(self.stop)
         self._watched.append(child)
+        return child.wait_until_ready(self.stop)
 
     def take_control(self, arms: bool = True) -> Loop:
         self.real_time = self._stack.enter_context(real_time_priority())
         if arms:
-            find_zero(self.robot.spec, self._plant, self._clock, self._check)
-        self.loop = Loop(self.robot, self._plant, self._clock, self._record, self._check)
+            find_zero(self.robot.spec, self._plant, self.clock, self._check)
+        self.loop = Loop(self.robot, self._plant, self.clock, self._record, self._check)
         return self.loop
-
-    def tell(self, episode: Episode, label: str = "") -> None:
-        assert self.loop
-        outcome = "success" if episode.success else "failure"
-        self.status.say(f"episode {self.loop.episodes_begun}{label}: return {episode.total_reward:.1f}, {outcome}")
 
     def timing(self) -> dict[str, Any]:
         loop = self.loop

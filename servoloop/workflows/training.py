@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError, ServoloopError
 from servoloop.core.files import require_new, write_atomically
-from servoloop.core.run import Run, new_folder, resumable
+from servoloop.core.run import TWIN_FILE, Run, new_folder, resumable
 from servoloop.core.signals import deferred_signals
 from servoloop.core.target import Target
+from servoloop.core.twin import Twin
 from servoloop.core.validation import merge, user_layers
 from servoloop.export import read_weights
 from servoloop.learn.algorithms import find_algorithm, resolve_settings
@@ -25,9 +27,19 @@ FREE_ON_RESUME = (*BUDGETS, "max_steps", "threads", "checkpoint_s")
 
 
 def run_train(
-    name: str | Path, config: str | Path | None, flags: dict[str, Any], out: str | Path | None, resume: bool
+    name: str | Path,
+    config: str | Path | None,
+    flags: dict[str, Any],
+    out: str | Path | None,
+    resume: bool,
+    twin: str | Path | None = None,
 ) -> dict[str, Any]:
     target = find_target(name)
+    if twin is not None:
+        if target.robot is None or resume:
+            raise InputError("--twin is for a new run on a robot.")
+        fitted = Twin.load(Path(twin, TWIN_FILE) if Path(twin).is_dir() else Path(twin))
+        target = replace(target, robot=replace(target.robot, twin=fitted))
     with ExitStack() as stack:
         stop = stack.enter_context(deferred_signals())
         if resume:

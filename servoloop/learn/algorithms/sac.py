@@ -22,15 +22,15 @@ from servoloop.learn.settings import Settings, Widths
 class SacSettings(Settings):
     actor_widths: Widths = Field(default_factory=lambda: [128, 128])
     critic_widths: Widths = Field(default_factory=lambda: [128, 128])
-    lr: Positive = 1e-3
+    lr: Positive = 2e-3
     batch_size: Annotated[Count, Field(le=65_536)] = 256
     replay_size: Annotated[Count, Field(le=20_000_000)] = 1_000_000
     n_step: Annotated[Count, Field(le=100)] = 3
-    warmup_steps: Count = 2_000
+    warmup_steps: Count = 5_000
     """Steps of uniformly random actions before learning begins."""
-    updates_per_step: Annotated[Positive, Field(le=100)] = 0.25
+    updates_per_step: Annotated[Positive, Field(le=100)] = 0.125
     actor_every: Count = 2
-    tau: Share = 0.02
+    tau: Share = 0.05
     alpha: Positive = 0.02
     """The entropy weight at the start. It is then tuned toward `target_entropy`."""
     target_entropy: float = -0.5

@@ -1,0 +1,37 @@
+"""The learner process, as a Coach. Orders and verdicts are lines on its standard streams; policies are files."""
+
+from servoloop.controller.child import Child
+from servoloop.controller.loop import Loop
+from servoloop.controller.practice import Verdict
+from servoloop.core.clock import Clock
+
+THINK, ROLL_BACK, BUSY = "think", "roll back", "busy"
+PATIENCE_S = 30.0
+"""A learner that says nothing for this long is stuck, and the robot goes on without it."""
+
+
+class ProcessCoach:
+    def __init__(self, learner: Child, loop: Loop, clock: Clock, has_twin: bool) -> None:
+        self._learner, self._loop, self._clock, self._has_twin = learner, loop, clock, has_twin
+        self._thinking = False
+
+    def think(self) -> Verdict:
+        if not self._has_twin:
+            return Verdict()
+        if not self._thinking:
+            self._thinking = self._learner.send(THINK)
+        heard_at, verdict = self._clock.now(), Verdict()
+
+        def done() -> bool:
+            nonlocal heard_at, verdict
+            for line in self._learner.hear():
+                heard_at = self._clock.now()
+                if line != BUSY:
+                    verdict, self._thinking = Verdict.model_validate_json(line), False
+            return not self._thinking or self._clock.now() - heard_at > PATIENCE_S
+
+        self._loop.rest(until=done)
+        return verdict
+
+    def roll_back(self) -> None:
+        self._learner.send(ROLL_BACK)

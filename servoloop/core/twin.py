@@ -1,0 +1,42 @@
+"""Twin: how one real robot differs from its model, as fitted to its recorded steps."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from servoloop.core.errors import InputError
+from servoloop.core.files import write_atomically
+from servoloop.core.validation import Table
+
+
+class Twin(Table):
+    format: Literal[1] = 1
+    robot: str
+    values: dict[str, float]
+    """By parameter. Zero is the model as it stands."""
+    priors: list[float]
+    """The standard deviation that each was given before the fit."""
+    covariance: list[list[float]]
+    error_before: float
+    error_after: float
+    """The root mean square error of short predictions, on steps that the fit did not see."""
+    motion: float
+    """The root mean square of the movement that those predictions had to foresee."""
+
+    def distance(self, other: "Twin") -> float:
+        """The largest difference in any parameter, in priors."""
+        pairs = zip(self.values.values(), other.values.values(), self.priors, strict=True)
+        return max(abs(mine - theirs) / prior for mine, theirs, prior in pairs)
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.model_dump_json(indent=1).encode())
+
+    @classmethod
+    def load(cls, path: Path) -> "Twin":
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except OSError as error:
+            raise InputError(f"cannot read the twin {path}: {error.strerror}. `identify` makes one.") from error
+        except ValidationError as error:
+            raise InputError(f"{path} is not a twin, or is from a newer servoloop.") from error

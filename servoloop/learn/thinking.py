@@ -1,0 +1,117 @@
+"""One round of thinking: fit the twin, practise in it, and let through only a candidate that does well there."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from servoloop.controller.log import Log
+from servoloop.controller.policy import Policy
+from servoloop.controller.practice import Verdict
+from servoloop.core.arrays import Array, State
+from servoloop.core.errors import InputError
+from servoloop.core.files import write_atomically
+from servoloop.core.twin import Twin
+from servoloop.learn.adaptation import Adaptation
+from servoloop.sim.evaluation import Score, score
+from servoloop.sim.identify import identify
+
+RECENT_S = 120.0
+"""The twin is fitted to no more than this much of the newest driving."""
+BOUT_STEPS = 500
+GATE_EPISODES = 32
+CONFIRMING_EPISODES = 96
+GATE_RATE = 0.96
+CHECKS = 6
+"""Evaluations within the least practice."""
+MOST_PRACTICE = 3
+MOST_REAL = 0.6
+SHARE_PER_ERROR = 3.0
+SHARE_PER_SURPRISE = 0.1
+SAME_ROBOT = 0.8
+"""Simulated steps are kept while the last twin's values lie within this many priors of the new one's."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    score: Score
+    passes: bool
+    weights: State | None
+
+    @property
+    def rank(self) -> tuple[bool, float, float]:
+        return self.passes, 0.0 if self.passes else self.score.success_rate or 0.0, self.score.return_mean
+
+
+def real_share(floor: float, twin: Twin, surprises: int) -> float:
+    """It rises with the twin's error, and with each round whose twin vouched for a policy that then failed."""
+    return min(MOST_REAL, floor + SHARE_PER_ERROR * twin.error_after / twin.motion + SHARE_PER_SURPRISE * surprises)
+
+
+class Thinker:
+    def __init__(self, adaptation: Adaptation, working: Callable[[], None]) -> None:
+        """`working` is called every second or so, and may raise to give up."""
+        self._adaptation, self._working = adaptation, working
+        self._vouched: set[int] = set()
+        self.first_row = 1
+        """Rows before this one are from before the robot changed."""
+
+    def think(self, log: Log) -> Verdict:
+        adaptation, run = self._adaptation, self._adaptation.run
+        adaptation.read(log)
+        first = max(self.first_row, log.count() - round(RECENT_S * adaptation.robot.spec.rate_hz))
+        try:
+            twin = identify(adaptation.robot, log.steps(first), self._working)
+        except InputError as error:
+            return Verdict(note=str(error))
+        twin.save(run.twin)
+        earlier = adaptation.robot.twin
+        adaptation.move_into(twin, forget=earlier is None or earlier.distance(twin) > SAME_ROBOT)
+        best = Policy.load(run.policy)
+        holder = self._judge(best.act, None)
+        failed = {each.version for each in log.episodes() if each.phase == "policy" and not each.success}
+        note = f"the twin predicts to {twin.error_after:.3f} (the model to {twin.error_before:.3f})"
+        vouched = [best.manifest.version] * holder.passes
+        if holder.passes and best.manifest.version not in failed:
+            self._vouched.update(vouched)
+            return Verdict(vouched=vouched, note=f"{note}, and the best policy succeeds in it")
+
+        share = real_share(adaptation.settings.real_share, twin, len((self._vouched | set(vouched)) & failed))
+        top = self._practise(share)
+        note += (
+            f"; after practice a policy scores {top.score.return_mean:.1f} there, {top.score.success_rate:.0%} success"
+        )
+        # If the twin likes the best policy and the robot does not, any policy that the twin likes deserves a trial.
+        if not (top.passes or top.rank > holder.rank):
+            return Verdict(vouched=vouched, note=f"{note}, which is no better")
+        write_atomically(run.candidate, adaptation.export(top.weights))
+        vouched += [adaptation.version] * top.passes
+        self._vouched.update(vouched)
+        return Verdict(candidate=adaptation.version, vouched=vouched, note=note)
+
+    def _practise(self, share: float) -> _Entry:
+        adaptation = self._adaptation
+        entries: list[_Entry] = []
+        for check in range(1, CHECKS * MOST_PRACTICE + 1):
+            for _ in range(0, adaptation.settings.practice_steps // CHECKS, BOUT_STEPS):
+                adaptation.practise(BOUT_STEPS, share)
+                self._working()
+            weights = copy.deepcopy(adaptation.training.learner.actor.state_dict())
+            entries.append(self._judge(adaptation.training.act, weights, max(entries, key=_rank, default=None)))
+            if check >= CHECKS and any(each.passes for each in entries):
+                break
+        return max(entries, key=_rank)
+
+    def _judge(self, act: Callable[[Array], Array], weights: State | None, rival: _Entry | None = None) -> _Entry:
+        """The costly second look is given only to a policy that could win."""
+        target = self._adaptation.training.target
+        first = score(target, act, GATE_EPISODES, seed=1)
+        hopeful = _Entry(first, (first.success_rate or 0) >= GATE_RATE, weights)
+        if not hopeful.passes or (rival and rival.rank >= hopeful.rank):
+            return _Entry(first, False, weights)
+        self._working()
+        second = score(target, act, CONFIRMING_EPISODES, seed=2 + self._adaptation.updates)
+        return hopeful if (second.success_rate or 0) >= GATE_RATE else _Entry(second, False, weights)
+
+
+def _rank(entry: _Entry) -> tuple[bool, float, float]:
+    return entry.rank
