@@ -21,7 +21,7 @@ class _Lines:
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._unended = descriptor, b""
 
-    def read(self, wait_s: float) -> list[bytes] | None:
+    def read(self, wait_s: float | None) -> list[bytes] | None:
         """The whole lines that have arrived, or None once the other end has closed."""
         if not select.select([self._descriptor], [], [], wait_s)[0]:
             return []
@@ -113,7 +113,7 @@ class Parent:
         with suppress(BrokenPipeError):
             os.write(self._output, f"{line}\n".encode())
 
-    def listen(self, wait_s: float) -> list[bytes] | None:
+    def listen(self, wait_s: float | None) -> list[bytes] | None:
         """The whole lines that have arrived, or None once the parent is done or dead."""
         return self._heard.read(wait_s)
 

@@ -13,9 +13,10 @@ CORRELATION_S = 0.08
 class Explorer:
     """Draws from the policy's own distribution, times `scale`, with Ornstein-Uhlenbeck noise."""
 
-    def __init__(self, policy: Policy, scale: float, period_s: float, rng: np.random.Generator) -> None:
-        self._policy, self._scale, self._rng = policy, scale, rng
-        self._kept = math.exp(-period_s / CORRELATION_S)
+    def __init__(self, policy: Policy, scale: float | None, period_s: float, rng: np.random.Generator) -> None:
+        """With no `scale`, the draws are the policy's own and independent, as an on-policy learner needs them."""
+        self._policy, self._scale, self._rng = policy, 1.0 if scale is None else scale, rng
+        self._kept = 0.0 if scale is None else math.exp(-period_s / CORRELATION_S)
         self._noise = rng.standard_normal((1, len(policy.manifest.meaning.actions)))
 
     def __call__(self, obs: Array) -> Array:

@@ -1,13 +1,14 @@
 """The settings of `finetune`, which the loop and the learner share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from servoloop.core.validation import Count, NonNegative, Positive, Seed, Share, Table, Threads
+from servoloop.core.validation import AnyCase, Count, NonNegative, Positive, Seed, Share, Table, Threads
 
 
 class FinetuneSettings(Table):
+    algo: Annotated[Literal["sac", "online"], AnyCase] = "sac"
     robot_seconds: Positive = 360.0
     seed: Seed = 0
     threads: Threads = 1
@@ -26,3 +27,5 @@ class FinetuneSettings(Table):
     critic_lr: Positive = 1e-3
     sim_fade_updates: Count = 12_000
     """These four apply without a twin. Batches start half simulated, and that half fades over so many updates."""
+    online_caution: Positive = 30.0
+    """The κ that bounds the steps of `online`'s actor: ten times that of training, since this one starts out good."""

@@ -82,7 +82,8 @@ class Practice:
 
     def _episode(self, trial: Policy | None, left_s: float) -> Episode | None:
         loop, contest, policy = self.loop, self.contest, trial or self._newest()
-        act = policy.act if trial else Explorer(policy, self.settings.exploration, self.robot.spec.period_s, loop.rng)
+        scale = None if self.settings.algo == "online" else self.settings.exploration
+        act = policy.act if trial else Explorer(policy, scale, self.robot.spec.period_s, loop.rng)
         phase, version = Phase.POLICY if trial else Phase.EXPLORE, policy.manifest.version
         episode = loop.episode(act, phase, version, left_s - min(REST_S, left_s / 3), left_s)
         if episode:

@@ -96,12 +96,12 @@ class Steps:
         """[row, name] numbers. NaN is stored as NULL, and comes back as NaN."""
         return self._cells[:, [self._names.index(f"{field}.{name}") for name in names]].astype(np.float64)
 
-    def transitions(self, robot: Robot) -> Transitions:
+    def transitions(self, robot: Robot, phases: Sequence[Phase] = (Phase.POLICY, Phase.EXPLORE)) -> Transitions:
         """The policy's own steps, with observations and rewards from today's task. None spans a gap or a reset."""
         spec, task = robot.spec, robot.task
         times, values = self.column("time_s").astype(np.float64), self.group("value", spec.sensor_names)
         proposed, applied = self.group("proposed", spec.actuator_names), self.group("applied", spec.actuator_names)
-        own = np.isin(self.column("phase"), [Phase.POLICY, Phase.EXPLORE]) & np.isfinite(proposed).all(axis=1)
+        own = np.isin(self.column("phase"), phases) & np.isfinite(proposed).all(axis=1)
         rows = np.flatnonzero(own & self.unbroken(spec, spec.episode.history, 1) & ~self.lost_writes(spec))
         goal = self.group("goal", tuple(task.goals))[rows]
 

@@ -92,7 +92,9 @@ def merge(model: type[Model], layers: Iterable[Layer]) -> Model:
     for source, layer in layers:
         values |= layer
         origin |= dict.fromkeys(layer, source)
-    return validate(model, values, lambda key: origin.get(key, "the settings"))
+    # A clash between keys has no key of its own, and is laid to the files among the layers.
+    files = " and ".join(dict.fromkeys(source for source in origin.values() if ".toml" in source)) or "the settings"
+    return validate(model, values, lambda key: origin.get(key, files))
 
 
 def user_layers(config: str | Path | None, flags: Mapping[str, Any]) -> list[Layer]:

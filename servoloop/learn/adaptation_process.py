@@ -31,7 +31,10 @@ class _Process:
         self._parent, self._run, self._log = parent, run, Log(run.log)
         self.adaptation = Adaptation(source, run, FinetuneSettings.model_validate(run.record.settings))
         self.adaptation.version = max(self.adaptation.version, self._log.last_version())
-        self.has_twin = self.adaptation.settings.twin and not unidentifiable(self.adaptation.robot)
+        settings, self._published = self.adaptation.settings, self.adaptation.updates
+        if settings.algo == "online":
+            self.adaptation.skip(self._log)
+        self.has_twin = settings.twin and settings.algo == "sac" and not unidentifiable(self.adaptation.robot)
         self._thinker = Thinker(self.adaptation, self._working)
         self._orders: deque[bytes] = deque()
         self._saved_at = time.monotonic()
@@ -51,10 +54,11 @@ class _Process:
                 self._parent.say(self._thinker.think(self._log).model_dump_json())
 
     def _replay(self) -> bool:
-        updates, round_ends = self.adaptation.updates, time.monotonic() + ROUND_S
+        round_ends = time.monotonic() + ROUND_S
         while (busy := self.adaptation.replay_once()) and time.monotonic() < round_ends:
             pass
-        if self.adaptation.updates > updates:
+        if self.adaptation.updates > self._published:
+            self._published = self.adaptation.updates
             write_atomically(self._run.candidate, self.adaptation.export())
         return busy
 

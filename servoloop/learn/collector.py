@@ -22,6 +22,7 @@ class Collector:
         self.returns: deque[float] = deque(maxlen=32)
         self.seen: Array = np.resize(self._env.obs, (KEPT_OBSERVATIONS, self._env.obs.shape[1]))
         """Some real observations, on which exports are verified."""
+        self.ages = np.zeros(envs, dtype=np.int64)
         self._running = np.zeros(envs)
 
     @property
@@ -31,7 +32,12 @@ class Collector:
     def retarget(self, target: Target, seed: int) -> None:
         """Go on in fresh environments of a target that has the same meaning."""
         self.target, self._env = target, make_batch(target, len(self._running), seed, practice=True)
-        self._running[...] = 0.0
+        self._running[...] = self.ages[...] = 0
+
+    def restart(self) -> None:
+        """Begin a new episode in every environment."""
+        self._env.restart(np.ones(len(self.ages), dtype=bool))
+        self._running[...] = self.ages[...] = 0
 
     def step(self, actions: Array) -> Step:
         """`actions` are a learner's: within ±1, or indices from 0."""
@@ -43,15 +49,16 @@ class Collector:
         self.steps += envs
         self._running += step.reward
         self.returns.extend(self._running[step.ended].tolist())
-        self._running[step.ended] = 0.0
+        self.ages += 1
+        self._running[step.ended] = self.ages[step.ended] = 0
         return step
 
     def state(self) -> State:
         counts = {"steps": self.steps, "returns": list(self.returns), "running": self._running, "seen": self.seen}
-        return {"env": self._env.state(), **counts}
+        return {"env": self._env.state(), "ages": self.ages, **counts}
 
     def restore(self, state: State) -> None:
         self._env.restore(state["env"])
         self.steps = state["steps"]
         self.returns = deque(state["returns"], self.returns.maxlen)
-        self._running[...], self.seen[...] = state["running"], state["seen"]
+        self._running[...], self.seen[...], self.ages[...] = state["running"], state["seen"], state["ages"]

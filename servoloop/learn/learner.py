@@ -1,19 +1,27 @@
 """The seam between the training loop and an algorithm."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
 
-from servoloop.core.arrays import State
+from servoloop.core.errors import Fault
+from servoloop.learn.checkpoint import Saved
 from servoloop.learn.networks import Actor
 
+Figures = dict[str, float]
 
-class Learner(Protocol):
-    """Built from its own Settings and a Collector."""
+
+class WorkerLost(Fault):
+    """A helper process died. What was learned until then is sound, and is saved."""
+
+
+class Learner(Saved, ABC):
+    """Built from its own Settings and a Collector. Nothing in it may depend on the budget, or a run that was resumed
+    with a larger one would differ from one that had it from the start."""
 
     actor: Actor
 
-    def advance(self, progress: float) -> dict[str, float]:
-        """Collect a little and learn from it, and return figures for the metrics. `progress` runs from 0 to 1."""
+    @abstractmethod
+    def advance(self) -> Figures:
+        """Step each environment once, learn if it is time to, and return any new figures for the metrics."""
 
-    def state(self) -> State: ...
-
-    def restore(self, state: State) -> None: ...
+    def close(self) -> None:
+        """End whatever `advance` started."""

@@ -1,7 +1,6 @@
-"""The actor, which becomes the policy file, and the stacked Q critics."""
+"""The actor, which becomes the policy file, and the critics."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -10,27 +9,53 @@ from torch.nn import functional
 
 from servoloop.core.meaning import Meaning
 from servoloop.export.graph import LOG_SPREAD_RANGE, OBS_CLIP
+from servoloop.learn.distributions import Categorical, Distribution, Gaussian
 from servoloop.learn.normalise import RunningMoments
+from servoloop.learn.settings import Settings
+
+SPARSITY = 0.9
 
 
-def mlp(inputs: int, widths: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:
-    """Hidden layers alone, each with its activation."""
-    return nn.Sequential(*(part for pair in pairwise([inputs, *widths]) for part in (nn.Linear(*pair), activation())))
+def hidden_layers(inputs: int, widths: Sequence[int], kind: str) -> nn.Sequential:
+    """Each kind of layer comes with the initialisation that suits it."""
+    layers = nn.Sequential()
+    for fan_in, width in pairwise([inputs, *widths]):
+        layers.append(linear := nn.Linear(fan_in, width))
+        if kind == "relu":
+            layers.append(nn.ReLU())
+        elif kind == "tanh":
+            nn.init.orthogonal_(linear.weight, 2**0.5)
+            nn.init.zeros_(linear.bias)
+            layers.append(nn.Tanh())
+        else:
+            # Every unit keeps at least one input, however few there are.
+            dropped = torch.rand(width, fan_in).argsort(dim=1)[:, : min(int(SPARSITY * fan_in), fan_in - 1)]
+            linear.weight.data.scatter_(1, dropped, 0.0)
+            nn.init.zeros_(linear.bias)
+            layers.extend([nn.LayerNorm(width, elementwise_affine=False), nn.LeakyReLU()])
+    return layers
 
 
 class Actor(nn.Module):
-    """A Gaussian squashed by tanh. It carries the observation normaliser, so that no export can leave it behind."""
+    """A Gaussian squashed by tanh, or a choice. It carries the normaliser, so that no export can leave that behind."""
 
     obs_mean: Tensor
     obs_scale: Tensor
 
-    def __init__(self, meaning: Meaning, widths: Sequence[int]) -> None:
+    def __init__(self, meaning: Meaning, settings: Settings) -> None:
         super().__init__()
         self.register_buffer("obs_mean", torch.zeros(len(meaning.observations)))
         self.register_buffer("obs_scale", torch.ones(len(meaning.observations)))
-        self.body = mlp(len(meaning.observations), widths)
-        self.head = nn.Linear(widths[-1], len(meaning.actions))
-        self.log_spread: nn.Linear | nn.Parameter | None = nn.Linear(widths[-1], len(meaning.actions))
+        self.body = hidden_layers(len(meaning.observations), settings.actor_widths, settings.layers)
+        self.head = nn.Linear(settings.actor_widths[-1], meaning.choices or len(meaning.actions))
+        self.log_spread: nn.Linear | nn.Parameter | None = None
+        if settings.spread is None and not meaning.choices:
+            self.log_spread = nn.Linear(self.head.in_features, self.head.out_features)
+            return
+        self.head.weight.data *= 0.1
+        nn.init.zeros_(self.head.bias)
+        if settings.spread and not meaning.choices:
+            self.log_spread = nn.Parameter(torch.full((len(meaning.actions),), settings.spread).log())
 
     def track(self, moments: RunningMoments) -> None:
         self.obs_mean.copy_(torch.from_numpy(moments.mean))
@@ -41,24 +66,29 @@ class Actor(nn.Module):
 
     def greedy(self, obs: Tensor) -> Tensor:
         """The deterministic action for raw observations."""
-        return torch.tanh(self.head(self.body(self.normalise(obs))))
+        output: Tensor = self.head(self.body(self.normalise(obs)))
+        return output.argmax(-1) if self.log_spread is None else torch.tanh(output)
 
-    def sample(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
-        """Reparameterised [batch, m] actions within ±1, and their [batch] log densities."""
-        assert isinstance(self.log_spread, nn.Linear)
-        features = self.body(normalised)
-        log_spread = self.log_spread(features).float().clamp(*LOG_SPREAD_RANGE)
-        noise = torch.randn_like(log_spread)
-        raw = torch.addcmul(self.head(features).float(), log_spread.exp(), noise)
-        # log(1 − tanh²u) = 2·(log 2 − u − softplus(−2u)), which stays finite where tanh saturates.
-        terms = 2 * (raw + functional.softplus(-2 * raw)) - log_spread - 0.5 * noise.square()
-        return torch.tanh(raw), terms.sum(-1) - raw.shape[-1] * (math.log(4) + 0.5 * math.log(math.tau))
+    def policy(self, normalised: Tensor) -> Distribution:
+        return self.distribution(self.body(normalised))
+
+    def distribution(self, features: Tensor) -> Distribution:
+        output = self.head(features).float()
+        if self.log_spread is None:
+            return Categorical(output.log_softmax(-1))
+        log_spread = self.log_spread(features).float() if isinstance(self.log_spread, nn.Linear) else self.log_spread
+        return Gaussian(output, log_spread.clamp(*LOG_SPREAD_RANGE))
+
+
+def value_network(inputs: int, widths: Sequence[int], kind: str) -> nn.Sequential:
+    """[..., inputs] to [...]. With no widths it is a head, for an actor's features."""
+    return nn.Sequential(*hidden_layers(inputs, widths, kind), nn.Linear([inputs, *widths][-1], 1), nn.Flatten(-2))
 
 
 class Critics(nn.Module):
     """Several Q networks with LayerNorm, stacked so that each layer of all of them is one matrix product."""
 
-    def __init__(self, inputs: int, widths: Sequence[int], count: int = 2) -> None:
+    def __init__(self, inputs: int, widths: Sequence[int], count: int) -> None:
         super().__init__()
         self._count = count
         self._layers: list[tuple[nn.Parameter, nn.Parameter]] = []
@@ -70,10 +100,11 @@ class Critics(nn.Module):
             self._layers.append((weight, bias))
 
     def forward(self, normalised: Tensor, actions: Tensor) -> Tensor:
-        """[critic, batch] values."""
-        x = torch.cat([normalised, actions], dim=-1).expand(self._count, -1, -1)
+        """[critic, ...] values. `actions` may have leading axes that the observations lack."""
+        shape = actions.shape[:-1]
+        x = torch.cat([normalised.expand(*shape, -1), actions], dim=-1).flatten(0, -2).expand(self._count, -1, -1)
         for weight, bias in self._layers[:-1]:
             x = torch.baddbmm(bias, x, weight)
             x = functional.layer_norm(x, x.shape[-1:]).relu_()
         weight, bias = self._layers[-1]
-        return torch.baddbmm(bias, x, weight).squeeze(-1).float()
+        return torch.baddbmm(bias, x, weight).view(-1, *shape).float()

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from servoloop.core.arrays import Array, State
+from servoloop.core.arrays import Array, Mask, State
+from servoloop.learn.checkpoint import Saved
 
 
 class RunningMoments:
@@ -26,8 +27,34 @@ class RunningMoments:
         """What brings a sample's deviation to about 1."""
         return np.asarray(1 / np.sqrt(self.variance + 1e-8))
 
+    def packed(self) -> Array:
+        return np.concatenate([[self.count], np.ravel(self.mean), np.ravel(self.variance)])
+
+    def unpack(self, packed: Array) -> None:
+        self.count = int(packed[0])
+        self.mean, self.variance = (np.reshape(half, np.shape(self.mean)) for half in np.split(packed[1:], 2))
+
     def state(self) -> State:
-        return {"count": self.count, "mean": np.asarray(self.mean), "variance": np.asarray(self.variance)}
+        return {"packed": self.packed()}
 
     def restore(self, state: State) -> None:
-        self.count, self.mean, self.variance = state["count"], np.asarray(state["mean"]), np.asarray(state["variance"])
+        self.unpack(state["packed"])
+
+
+class ReturnScale(Saved):
+    """Scales rewards so that their discounted sum has about unit variance."""
+
+    saved = ("moments", "running")
+
+    def __init__(self, envs: int, gamma: float) -> None:
+        self._gamma, self.moments, self.running = gamma, RunningMoments(), np.zeros(envs)
+
+    def update(self, rewards: Array, ended: Mask) -> None:
+        self.running = self._gamma * self.running + rewards
+        self.moments.update(self.running)
+        self.running[ended] = 0.0
+
+    @property
+    def scale(self) -> float:
+        """Returns that hardly vary, as at the very start, are scaled by a tenth of their size instead."""
+        return 1 / (max(float(self.moments.variance) ** 0.5, 0.1 * abs(float(self.moments.mean))) or 1.0)

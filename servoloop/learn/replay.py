@@ -1,5 +1,6 @@
 """Replay: a ring of single steps, from which n-step rows are put together as they are drawn."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,11 @@ class Batch(NamedTuple):
     reward: Tensor
     next_obs: Tensor
     discount: Tensor
+
+    def scaled(self, normalise: Callable[[Tensor], Tensor], reward_scale: float) -> "Batch":
+        return Batch(
+            normalise(self.obs), self.action, self.reward * reward_scale, normalise(self.next_obs), self.discount
+        )
 
 
 class Replay:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from servoloop.core.arrays import Array, State
 from servoloop.core.errors import Fault, InputError, describe
@@ -21,6 +20,8 @@ from servoloop.export import Exported, export_actor
 from servoloop.learn.algorithms import ALGORITHMS
 from servoloop.learn.checkpoint import load_checkpoint, restore_module, save_checkpoint
 from servoloop.learn.collector import Collector
+from servoloop.learn.learner import WorkerLost
+from servoloop.learn.optimise import limit_threads
 from servoloop.learn.settings import Settings
 from servoloop.sim.evaluation import Score, score
 
@@ -29,11 +30,6 @@ EVAL_SEED = 2**33
 SOLVED_RATE = 0.99
 CONFIRMING_EPISODES = 4
 """Success holds when it also shows in this many times the usual episodes, all new."""
-
-
-def limit_threads(threads: int) -> None:
-    threadpool_limits(threads)
-    torch.set_num_threads(threads)
 
 
 class Training:
@@ -61,20 +57,28 @@ class Training:
             save_checkpoint(run.checkpoint, self.state())
         self._drop_later_metrics(run)
         saved_at, evaluated = self.seconds, self.kept is not None
-        while stop.number is None and not self._finished():
-            self._figures = self.learner.advance(self.progress)
-            evaluated = self.collector.steps >= self._next_eval
-            if evaluated:
-                self._scheduled_evaluation(run)
-            self.seconds = time.monotonic() - started
-            if self.seconds - saved_at >= self.settings.checkpoint_s:
-                save_checkpoint(run.checkpoint, self.state())
-                saved_at = self.seconds
-            show(self)
+        lost = None
+        try:
+            while stop.number is None and not self._finished():
+                evaluated = False
+                self._figures |= self.learner.advance()
+                if evaluated := self.collector.steps >= self._next_eval:
+                    self._scheduled_evaluation(run)
+                self.seconds = time.monotonic() - started
+                if self.seconds - saved_at >= self.settings.checkpoint_s:
+                    save_checkpoint(run.checkpoint, self.state())
+                    saved_at = self.seconds
+                show(self)
+        except WorkerLost as error:
+            lost = error
+        finally:
+            self.learner.close()
         if not evaluated:
             self._keep(run, _better(self._evaluate(run), self.kept))
         self.seconds = time.monotonic() - started
         save_checkpoint(run.checkpoint, self.state())
+        if lost:
+            raise lost
 
     @property
     def progress(self) -> float:

@@ -34,6 +34,9 @@ class BatchEnv(Protocol):
     def step(self, actions: Array) -> Step:
         """`actions` are in the target's own units."""
 
+    def restart(self, which: Mask) -> None:
+        """Give up the chosen environments' episodes, and begin new ones."""
+
     def state(self) -> State: ...
 
     def restore(self, state: State) -> None: ...

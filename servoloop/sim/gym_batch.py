@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from servoloop.core.arrays import Array, State
+from servoloop.core.arrays import Array, Mask, State
 from servoloop.core.errors import InputError, describe
 from servoloop.core.meaning import Channel, Meaning
 from servoloop.core.validation import suggest
@@ -49,7 +49,7 @@ def env_meaning(env_id: str, env: gymnasium.Env[Any, Any]) -> Meaning:
         low, high, choices = acted.low.tolist(), acted.high.tolist(), None
     else:
         raise InputError(
-            f"{env_id} has an unsupported action space, {acted}. It must be a flat Box of floats with finite bounds."
+            f"{env_id} has an unsupported action space, {acted}. It must be Discrete, or a flat, bounded Box of floats."
         )
     period_s = getattr(env.unwrapped, "dt", None)
     return Meaning(
@@ -92,11 +92,15 @@ class GymBatch:
         died, timed_out = np.array(terminated, dtype=bool), np.array(truncated, dtype=bool)
         success = (died | timed_out) & (self._returns >= self._threshold)
         step = Step(np.array(obs, dtype=np.float32), np.array(reward), died, timed_out & ~died, success)
-        self.obs = step.next_obs.copy()
-        for index in np.flatnonzero(step.ended):
+        self.obs = step.next_obs
+        self.restart(step.ended)
+        return step
+
+    def restart(self, which: Mask) -> None:
+        self.obs = self.obs.copy()
+        for index in np.flatnonzero(which):
             self._seeds[index] = self._rng.integers(2**31)
             self.obs[index] = self._begin(int(index))
-        return step
 
     def state(self) -> State:
         taken = {str(index): np.array(actions, dtype=self._dtype) for index, actions in enumerate(self._taken)}

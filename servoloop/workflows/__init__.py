@@ -32,7 +32,9 @@ def train(
     target: Annotated[str | Path, "a bundled robot, a robot folder or a Gymnasium id"],
     /,
     *,
-    algo: Annotated[str | None, "the algorithm (default: sac)"] = None,
+    algo: Annotated[
+        str | None, "sac (the default), ppo (for discrete actions), reinforce, a2c, a3c, online, replay-ac or qprop"
+    ] = None,
     config: Config = None,
     seed: Seed = None,
     steps: Annotated[int | None, "stop after this many steps"] = None,
@@ -65,12 +67,16 @@ def evaluate(
     episodes: Annotated[int | None, "how many (default: 100 for a robot, 10 for a Gymnasium id)"] = None,
     seed: Seed = None,
     gif: Annotated[str | Path | None, "also film one episode, into this new file"] = None,
+    value: Annotated[
+        bool, "also fit the policy's V, by Monte Carlo and by bootstrapping, and report the errors"
+    ] = False,
+    gamma: Annotated[float | None, "the discount for --value (default: 0.99)"] = None,
     target: PolicyTarget = None,
 ) -> Result:
     """Score a policy file in simulation."""
     from servoloop.workflows.evaluation import run_eval
 
-    return run_eval(Path(policy), episodes, seed, gif, target)
+    return run_eval(Path(policy), {"episodes": episodes, "seed": seed, "value": value, "gamma": gamma}, gif, target)
 
 
 def emulate(
@@ -113,6 +119,7 @@ def finetune(
     /,
     *,
     port: Port,
+    algo: Annotated[str | None, "sac (the default), or online, which keeps no replay"] = None,
     robot_seconds: Annotated[float | None, "the cap on all time spent armed (default: 360)"] = None,
     config: Config = None,
     seed: Seed = None,
@@ -124,7 +131,7 @@ def finetune(
     """Go on learning on the robot, and leave the best policy as policy.onnx in a new run."""
     from servoloop.workflows.finetuning import run_finetune
 
-    flags = {"robot_seconds": robot_seconds, "seed": seed, "threads": threads}
+    flags = {"algo": algo, "robot_seconds": robot_seconds, "seed": seed, "threads": threads}
     return run_finetune(Path(run), port, config, flags, yes, out, resume)
 
 

@@ -14,20 +14,20 @@ from servoloop.core.errors import InputError
 from servoloop.core.files import require_new
 from servoloop.core.signals import StopRequest
 from servoloop.core.target import Target
-from servoloop.core.validation import Count, Seed, Table, merge, user_layers
-from servoloop.sim.evaluation import make_batch, score
+from servoloop.core.validation import Count, Seed, Share, Table, merge, user_layers
+from servoloop.sim.evaluation import MAX_AT_ONCE, make_batch, score
 from servoloop.workflows.targets import target_of
 
 
 class EvalSettings(Table):
     episodes: Annotated[Count, Field(le=100_000)] | None = None
     seed: Seed = 0
+    value: bool = False
+    gamma: Share = 0.99
 
 
-def run_eval(
-    path: Path, episodes: int | None, seed: int | None, gif: str | Path | None, given: str | Path | None
-) -> dict[str, Any]:
-    settings = merge(EvalSettings, user_layers(None, {"episodes": episodes, "seed": seed}))
+def run_eval(path: Path, flags: dict[str, Any], gif: str | Path | None, given: str | Path | None) -> dict[str, Any]:
+    settings = merge(EvalSettings, user_layers(None, flags))
     policy = Policy.load(path)
     target = target_of(policy, path, given)
     try:
@@ -37,7 +37,12 @@ def run_eval(
     policy.require(meaning)
     filmed = {} if gif is None else {"gif": _film(path, target, settings.seed, Path(gif))}
     episodes = settings.episodes or (100 if target.robot else 10)
-    return {**asdict(score(target, policy.act, episodes, settings.seed)), "episodes": episodes, **filmed}
+    result = {**asdict(score(target, policy.act, episodes, settings.seed)), "episodes": episodes, **filmed}
+    if settings.value:
+        from servoloop.learn.policy_evaluation import evaluate_values  # Only this needs torch.
+
+        result |= evaluate_values(target, policy.act, min(episodes, MAX_AT_ONCE), settings.seed, settings.gamma)
+    return result
 
 
 def _film(policy: Path, target: Target, seed: int, out: Path) -> str:

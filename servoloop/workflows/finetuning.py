@@ -40,6 +40,8 @@ def run_finetune(
         raise InputError(f"{source.folder} is a run of deploy. Fine-tuning starts from a run of train or finetune.")
     own = (f"{robot.folder / SPEC_FILE}, [finetune]", robot.spec.finetune)
     settings = merge(FinetuneSettings, [own, *stored, *user_layers(config, flags)])
+    if resume and settings.algo != source.record.settings["algo"]:
+        raise InputError(f"{source.folder} was started with another --algo, and a resumed run cannot change it.")
     contest = Contest(Policy.load(source.policy), settings.trials, Log(source.log).episodes() if resume else ())
     contest.best.require(robot.meaning())
     first_version = contest.episodes[0].version if contest.episodes else contest.best.manifest.version

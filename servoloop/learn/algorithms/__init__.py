@@ -8,6 +8,13 @@ from servoloop.core.errors import InputError
 from servoloop.core.robot import SPEC_FILE
 from servoloop.core.target import Target
 from servoloop.core.validation import Layer, merge, suggest, user_layers
+from servoloop.learn.algorithms.a2c import A2c, A2cSettings
+from servoloop.learn.algorithms.a3c import A3c, A3cSettings
+from servoloop.learn.algorithms.online import Online, OnlineSettings
+from servoloop.learn.algorithms.ppo import Ppo, PpoSettings
+from servoloop.learn.algorithms.qprop import QProp, QPropSettings
+from servoloop.learn.algorithms.reinforce import Reinforce, ReinforceSettings
+from servoloop.learn.algorithms.replay_ac import ReplayAc, ReplayAcSettings
 from servoloop.learn.algorithms.sac import Sac, SacSettings
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Learner
@@ -20,7 +27,16 @@ class Algorithm(NamedTuple):
     learner: Callable[[Any, Collector], Learner]
 
 
-ALGORITHMS = {"sac": Algorithm(SacSettings, Sac)}
+ALGORITHMS = {
+    "sac": Algorithm(SacSettings, Sac),
+    "ppo": Algorithm(PpoSettings, Ppo),
+    "reinforce": Algorithm(ReinforceSettings, Reinforce),
+    "a2c": Algorithm(A2cSettings, A2c),
+    "a3c": Algorithm(A3cSettings, A3c),
+    "online": Algorithm(OnlineSettings, Online),
+    "replay-ac": Algorithm(ReplayAcSettings, ReplayAc),
+    "qprop": Algorithm(QPropSettings, QProp),
+}
 ROBOT_DEFAULTS = {"eval_episodes": 32}
 """A batch of robots costs little more than one, and a success rate needs many episodes."""
 
@@ -34,7 +50,8 @@ def find_algorithm(name: object, source: str) -> Algorithm:
 
 def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[str, Any]) -> Settings:
     """Defaults, then the robot file's `[train]` and `[train.ALGO]`, then the config file, then flags."""
-    layers: list[Layer] = [("the defaults", {"algo": "sac"})]
+    discrete = bool(make_batch(target, 1, 0).meaning.choices)
+    layers: list[Layer] = [("the defaults", {"algo": "ppo" if discrete else "sac"})]
     tables: dict[str, Layer] = {}
     if target.robot:
         source, train = f"{target.robot.folder / SPEC_FILE}, [train]", target.robot.spec.train
@@ -46,7 +63,6 @@ def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[s
     source, name = next((source, layer["algo"]) for source, layer in reversed(layers + users) if "algo" in layer)
     algorithm = find_algorithm(name, source)
     own = [table for key, table in tables.items() if find_algorithm(key, source) is algorithm]
-    settings = merge(algorithm.settings, layers + own + users)
-    if make_batch(target, 1, 0).meaning.choices:
-        raise InputError(f"{target.name.name} has an unsupported action space: it is discrete, and sac needs a Box.")
-    return settings
+    if discrete and algorithm.learner is Sac:
+        raise InputError(f"{target.name.name} has an unsupported action space for sac: it is discrete. Use ppo.")
+    return merge(algorithm.settings, layers + own + users)

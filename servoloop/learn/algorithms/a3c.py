@@ -1,0 +1,107 @@
+"""Asynchronous advantage actor-critic: worker processes each take a2c's step on shared weights, with no barrier.
+
+A worker acts and works out its gradient on its own copy, which is a little old by the time the step is applied.
+"""
+
+import math
+import os
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import torch
+from pydantic import Field
+
+from servoloop.controller.child import Child, Parent
+from servoloop.core.errors import Fault
+from servoloop.core.signals import StopRequest
+from servoloop.core.twin import Twin
+from servoloop.core.validation import Count, Threads
+from servoloop.learn.algorithms.a2c import A2c, A2cSettings
+from servoloop.learn.collector import Collector
+from servoloop.learn.commons import Commons
+from servoloop.learn.learner import Figures, WorkerLost
+from servoloop.learn.optimise import limit_threads
+from servoloop.learn.settings import Envs, RolloutSteps
+from servoloop.robots import find_target
+
+LOOK_EVERY_S = 0.02
+
+
+class A3cSettings(A2cSettings):
+    workers: Annotated[Count, Field(le=64)] = 2
+    threads: Threads = 2
+    envs: Envs = 8
+    """For each worker."""
+    rollout_steps: RolloutSteps = 16
+
+
+class A3c(A2c):
+    """The parent. It only watches: the workers do all the learning."""
+
+    settings: A3cSettings
+
+    def __init__(self, settings: A3cSettings, collector: Collector) -> None:
+        super().__init__(settings, collector)
+        self._workers: list[Child] = []
+
+    def advance(self) -> Figures:
+        if not self._workers:
+            self._start()
+        time.sleep(LOOK_EVERY_S)
+        self._commons.pull(with_moments=True)
+        self.act()  # For real observations, on which to verify exports.
+        self.collector.steps = int(self._commons.steps.sum())
+        try:
+            for worker in self._workers:
+                worker.check()
+        except Fault as fault:
+            raise WorkerLost(f"{fault}. The checkpoint is whole: go on with --resume.") from fault
+        return {}
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.pop().close(0.0)
+
+    def _start(self) -> None:
+        settings, target = self.settings, self.collector.target
+        name = target.robot.folder.resolve() if target.robot else target.name.name
+        twin = target.robot.twin.model_dump_json() if target.robot and target.robot.twin else ""
+        with tempfile.TemporaryDirectory() as folder:  # The mappings outlive the file.
+            Path(folder, "twin").write_text(twin)
+            Path(folder, "steps").write_text(str(self.collector.steps))
+            self._commons = Commons(self, settings.workers, f"{folder}/commons")
+            self._commons.publish()
+            self._commons.steps[0] = self.collector.steps
+            for index in range(settings.workers):
+                arguments = (folder, name, settings.model_dump_json(), str(index))
+                self._workers.append(Child(f"a3c worker {index}", "servoloop.learn.algorithms.a3c_worker", *arguments))
+            for worker in self._workers:
+                worker.wait_until_ready(StopRequest())
+
+
+def work(parent: Parent, folder: str, name: str, settings_json: str, number: str) -> None:
+    """A worker: copy the shared weights, play a rollout, and apply its gradient to the shared weights."""
+    settings, index, target = A3cSettings.model_validate_json(settings_json), int(number), find_target(name)
+    if target.robot and (twin := Path(folder, "twin").read_text()):
+        target = replace(target, robot=replace(target.robot, twin=Twin.model_validate_json(twin)))
+    limit_threads(1)
+    if hasattr(os, "sched_setaffinity"):  # However many workers there are, `threads` bounds the cores.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: settings.threads])
+    seed = settings.seed + ((index + 1) << 40) + int(Path(folder, "steps").read_text())
+    torch.manual_seed(seed)
+    learner = A2c(settings, Collector(target, settings.envs, seed))
+    commons = Commons(learner, settings.workers, f"{folder}/commons")
+    commons.step_here()
+    parent.ready()
+    budget = settings.steps or (math.inf if settings.seconds else settings.max_steps)
+    while parent.listen(0 if commons.steps.sum() < budget else None) is not None:
+        commons.pull()
+        for _ in range(settings.rollout_steps):
+            learner.buffer.add(learner.act())
+        learner.set_rates(int(commons.steps.sum()))
+        learner.learn(learner.buffer.take())
+        commons.push_scales()
+        commons.steps[index] += settings.rollout_steps * settings.envs

@@ -1,0 +1,64 @@
+"""One policy-gradient step on a large batch, with V fitted well and, if asked for, Q as a control variate."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from servoloop.core.arrays import Array
+from servoloop.core.validation import Count, Positive
+from servoloop.learn.collector import Collector
+from servoloop.learn.learner import Figures
+from servoloop.learn.losses import policy_gradient_loss
+from servoloop.learn.on_policy import Judged, OnPolicy, OnPolicySettings
+from servoloop.learn.q_fitting import QFit, ReplaySettings
+from servoloop.learn.rollout import Rollout
+
+Q_STEPS = 3
+
+
+class BatchGradientSettings(OnPolicySettings, ReplaySettings):
+    has_q: ClassVar[bool] = True
+
+    value_steps: Count = 16
+    updates_per_step: Positive = 0.05
+    """Of Q, where the baseline is "action"."""
+
+
+class BatchGradient(OnPolicy):
+    saved = (*OnPolicy.saved, "q")
+    settings: BatchGradientSettings
+
+    def __init__(self, settings: BatchGradientSettings, collector: Collector, rollout_steps: int | None) -> None:
+        super().__init__(settings, collector, rollout_steps)
+        wanted = settings.baseline == "action"
+        self.q = QFit(collector.meaning, settings, settings, settings.critic_lr) if wanted else None
+
+    def update(self, rollout: Rollout) -> Figures:
+        settings, judged, alive = self.settings, self.judge(rollout), torch.from_numpy(rollout.alive)
+        q = self.q.at(judged.policy, judged.obs) if self.q and self.q.updates else None
+        loss = policy_gradient_loss(settings, judged.policy, rollout, judged.advantages, q)
+        figures = self.descend(judged.policy, loss, (judged.values - judged.targets)[alive])
+        # The critics see this batch only now. Fitted to it first, they would know its luck, and bias the gradient.
+        self.fit_values(judged.obs[alive], judged.targets[alive], settings.value_steps)
+        return figures | (self._fit_q(self.q, rollout, judged) if self.q else {})
+
+    def _fit_q(self, q: QFit, rollout: Rollout, judged: Judged) -> Figures:
+        def next_value(next_obs: Tensor) -> Tensor:
+            return q.sampled_value(self.actor.policy(next_obs), next_obs)
+
+        scale, cut = self.return_scale.scale, rollout.truncated.copy()
+        cut[-1] = True
+        actions = judged.policy.encode(torch.from_numpy(rollout.raw)).numpy()
+        columns: tuple[Array, ...] = (
+            rollout.obs,
+            actions,
+            rollout.rewards / scale,
+            rollout.next_obs,
+            rollout.terminated,
+            cut,
+        )
+        q.replay.add(*(column.reshape(-1, *column.shape[2:]) for column in columns))
+        for _ in range(max(1, round(rollout.alive.sum() * self.settings.updates_per_step))):
+            loss = q.update(q.sample(Q_STEPS).scaled(self.actor.normalise, scale), next_value)
+        return {"critic_loss": loss}

@@ -1,0 +1,109 @@
+"""The actor's losses. Each has the gradient −E[∇log π(a|s) · Â], for its own Â; training and the proofs share them."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from servoloop.core.arrays import Array
+from servoloop.learn import estimators
+from servoloop.learn.distributions import Categorical, Distribution, Gaussian
+from servoloop.learn.estimator_settings import EstimatorSettings
+from servoloop.learn.rollout import Rollout
+
+QFunction = Callable[[Tensor], Tensor]
+"""Q at the states in hand, of raw actions that may have one more leading axis."""
+
+
+def estimate_returns(
+    kind: str, settings: EstimatorSettings, rollout: Rollout, values: Array, next_values: Array
+) -> Array:
+    """The returns that an estimator or a value target stands on."""
+    ends = (rollout.terminated, rollout.truncated, settings.gamma)
+    match kind:
+        case "whole-return":
+            return estimators.whole_returns(rollout.rewards, next_values, *ends)
+        case "reward-to-go" | "monte-carlo":
+            return estimators.rewards_to_go(rollout.rewards, next_values, *ends)
+        case "one-step" | "n-step":
+            return estimators.n_step_targets(
+                rollout.rewards, next_values, *ends, settings.n_step if kind == "n-step" else 1
+            )
+    return np.asarray(values + estimators.gae(rollout.rewards, values, next_values, *ends, settings.lam))
+
+
+def estimate_advantages(settings: EstimatorSettings, rollout: Rollout, values: Array, next_values: Array) -> Array:
+    """The return less the part of the baseline that does not depend on the action."""
+    returns = estimate_returns(settings.estimator, settings, rollout, values, next_values)
+    if settings.baseline == "average":
+        return np.asarray(returns - estimators.average_baselines(returns, rollout.alive))
+    return returns if settings.baseline == "none" else returns - values
+
+
+def step_weights(settings: EstimatorSettings, rollout: Rollout) -> Tensor:
+    weights = estimators.discount_weights(rollout.ages, settings.gamma if settings.discount_weighting else 1.0)
+    return torch.as_tensor(weights * rollout.alive, dtype=torch.float32)
+
+
+def score_loss(policy: Distribution, raw: Tensor, advantages: Tensor) -> Tensor:
+    """For each step, −log π(a|s) · Â."""
+    return -policy.log_density(raw) * advantages.detach()
+
+
+def control_variate(policy: Distribution, raw: Tensor, q: QFunction, form: str, samples: int) -> tuple[Tensor, Tensor]:
+    """A guess at each action's advantage, to take from Â, and the term whose gradient puts its mean effect back."""
+    if isinstance(policy, Categorical):
+        with torch.no_grad():
+            every, taken = q(policy.every_action()).movedim(0, -1), q(raw)
+        expected = (policy.log_chances.exp() * every).sum(-1)
+    elif form == "sampled":
+        taken, expected = q(raw), q(policy.sample(samples)).mean(0)
+    else:
+        # Q-Prop: Q to first order about the centre, in the variable before the squash.
+        centre = policy.centre.detach().requires_grad_()
+        (slope,) = torch.autograd.grad(q(centre).sum(), centre)
+        taken, expected = (slope * raw).sum(-1), (slope * policy.centre).sum(-1)
+    return (taken - expected).detach(), expected
+
+
+def policy_gradient_loss(
+    settings: EstimatorSettings, policy: Distribution, rollout: Rollout, advantages: Array, q: QFunction | None = None
+) -> Tensor:
+    """The mean over [time, env], for a policy over the rollout's states. With `q`, it is used as a control variate."""
+    raw, alive = torch.as_tensor(rollout.raw), torch.as_tensor(rollout.alive)
+    residual, restored = torch.as_tensor(advantages, dtype=torch.float32), torch.zeros(())
+    shift, scale = standardiser(residual[alive]) if settings.standardise else (0.0, 1.0)
+    if q is not None:
+        guess, restored = control_variate(policy, raw, q, settings.control_variate, settings.action_samples)
+        residual = residual - guess
+    # Both terms take the same scale, or they would no longer cancel.
+    losses = (score_loss(policy, raw, residual - shift) - restored) * scale
+    return (losses * step_weights(settings, rollout)).mean()
+
+
+def clipped_loss(log_density: Tensor, old_log_density: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """PPO's. At the old policy, its gradient is the plain policy gradient."""
+    ratio = (log_density - old_log_density).exp()
+    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).mean()
+
+
+def fresh_action_loss(policy: Distribution, q: QFunction, samples: int, standardise: bool = False) -> Tensor:
+    """For states from replay: new actions from today's policy, each with the mean Q of the others as its baseline."""
+    with torch.no_grad():
+        raw = policy.sample(samples)
+        values = q(raw)
+        advantages = values - (values.sum(0) - values) / (samples - 1)
+    return score_loss(policy, raw, advantages * (standardiser(advantages)[1] if standardise else 1.0)).mean()
+
+
+def saturation_loss(policy: Distribution) -> Tensor:
+    """Far into the squash no action differs from its neighbours, and a centre that drifts there never comes back."""
+    if isinstance(policy, Gaussian):
+        return (policy.centre.abs() - 2.5).relu().square().mean()
+    return torch.zeros(())
+
+
+def standardiser(advantages: Tensor) -> tuple[float, float]:
+    """The shift and the scale that give zero mean and unit variance."""
+    return advantages.mean().item(), 1 / (advantages.std(correction=0).item() + 1e-8)

@@ -1,0 +1,159 @@
+"""What the algorithms that learn from fresh rollouts share: collecting, the V critic, and one step on both networks."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from servoloop.core.arrays import Array
+from servoloop.core.validation import AnyCase, Count, NonNegative, Positive
+from servoloop.learn.collector import Collector
+from servoloop.learn.distributions import Distribution
+from servoloop.learn.estimator_settings import EstimatorSettings
+from servoloop.learn.learner import Figures, Learner
+from servoloop.learn.losses import estimate_advantages, estimate_returns, saturation_loss
+from servoloop.learn.networks import Actor, value_network
+from servoloop.learn.normalise import ReturnScale, RunningMoments
+from servoloop.learn.optimise import Adam
+from servoloop.learn.rollout import Rollout, RolloutBuffer
+from servoloop.learn.settings import Settings
+
+LOWEST_LR_SHARE = 0.05
+
+
+class OnPolicySettings(Settings, EstimatorSettings):
+    whole_episodes: ClassVar[bool] = False
+    has_q: ClassVar[bool] = False
+
+    lr: Positive = 1e-3
+    critic_lr: Positive = 1e-3
+    lr_decay_steps: Count = 1_000_000
+    """The learning rates fall in a straight line over so many steps, to a twentieth."""
+    max_grad_norm: Positive = 0.5
+    entropy: NonNegative = 0.0
+    networks: Annotated[Literal["separate", "shared"], AnyCase] = "separate"
+    value_weight: Positive = 0.5
+    """Of the value loss, on a shared trunk."""
+
+    @model_validator(mode="after")
+    def _suits_the_algorithm(self) -> Self:
+        if not self.whole_episodes and (self.estimator == "whole-return" or self.baseline == "average"):
+            raise ValueError(
+                f"the whole return and the average baseline need whole episodes, and {self.algo} learns from slices "
+                "of them. Use reinforce."
+            )
+        if self.baseline == "action" and not self.has_q:
+            raise ValueError(
+                f'the baseline "action" needs a Q critic, which {self.algo} lacks. Use qprop or reinforce.'
+            )
+        if self.networks == "shared" and not self.needs_values:
+            raise ValueError(f'with the baseline "{self.baseline}" there is no critic for the actor to share with.')
+        return self
+
+
+class Judged(NamedTuple):
+    """A rollout, seen by today's networks. Each is [time, env]."""
+
+    obs: Tensor
+    policy: Distribution
+    values: Tensor
+    advantages: Array
+    targets: Tensor
+
+
+class OnPolicy(Learner):
+    saved: tuple[str, ...] = ("actor", "critic", "optimisers", "obs_moments", "return_scale", "buffer", "alive")
+
+    def __init__(self, settings: OnPolicySettings, collector: Collector, rollout_steps: int | None) -> None:
+        """With no `rollout_steps`, a rollout is one whole episode from each environment."""
+        self.settings, self.collector, self._rollout_steps = settings, collector, rollout_steps
+        self._shared, inputs = settings.networks == "shared", len(collector.meaning.observations)
+        self.actor = Actor(collector.meaning, settings)
+        shape = (settings.actor_widths[-1], []) if self._shared else (inputs, settings.critic_widths)
+        self.critic = value_network(*shape, settings.layers)
+        actor, critic = list(self.actor.parameters()), list(self.critic.parameters())
+        groups = {"actor": actor + critic} if self._shared else {"actor": actor, "critic": critic}
+        self.optimisers = {name: Adam(name, group, 0.0, settings.max_grad_norm) for name, group in groups.items()}
+        self.obs_moments, self.return_scale = RunningMoments(inputs), ReturnScale(settings.envs, settings.gamma)
+        self.buffer = RolloutBuffer()
+        self.alive = np.ones(settings.envs, dtype=bool)
+
+    @abstractmethod
+    def update(self, rollout: Rollout) -> Figures:
+        """Learn from a rollout whose rewards are scaled."""
+
+    def advance(self) -> Figures:
+        self.buffer.add(self.act())
+        if self.alive.any() and len(self.buffer) != self._rollout_steps:
+            return {}
+        if not self.alive.any():
+            self.collector.restart()
+            self.return_scale.running[:] = 0.0
+            self.alive = ~self.alive
+        self.set_rates(self.collector.steps)
+        return self.learn(self.buffer.take())
+
+    def learn(self, rollout: Rollout) -> Figures:
+        # The normaliser changes only between rollouts, or the policy that learns would not be the one that acted.
+        scaled = replace(rollout, rewards=rollout.rewards * self.return_scale.scale)
+        figures = self.update(scaled) if self.obs_moments.count else {}
+        self.obs_moments.update(rollout.obs[rollout.alive])
+        self.actor.track(self.obs_moments)
+        return figures
+
+    @torch.no_grad()
+    def act(self) -> Rollout:
+        obs, ages, alive = self.collector.obs, self.collector.ages.copy(), self.alive
+        policy = self.actor.policy(self.actor.normalise(torch.from_numpy(obs)))
+        raw = policy.sample()
+        step = self.collector.step(policy.action(raw).numpy())
+        self.return_scale.update(step.reward, step.ended)
+        if self._rollout_steps is None:
+            self.alive = alive & ~step.ended
+        return Rollout(obs, raw.numpy(), step.reward, step.next_obs, step.terminated, step.truncated, ages, alive)
+
+    def set_rates(self, steps: int) -> None:
+        share = max(LOWEST_LR_SHARE, 1 - steps / self.settings.lr_decay_steps)
+        for name, optimiser in self.optimisers.items():
+            optimiser.lr = share * (self.settings.lr if name == "actor" else self.settings.critic_lr)
+
+    def forward(self, normalised: Tensor) -> tuple[Distribution, Tensor]:
+        features = self.actor.body(normalised)
+        return self.actor.distribution(features), self.critic(features if self._shared else normalised)
+
+    def value(self, normalised: Tensor) -> Tensor:
+        values: Tensor = self.critic(self.actor.body(normalised) if self._shared else normalised)
+        return values
+
+    def judge(self, rollout: Rollout) -> Judged:
+        settings, obs = self.settings, self.actor.normalise(torch.from_numpy(rollout.obs))
+        policy, values = self.forward(obs)
+        with torch.no_grad():
+            next_values = self.value(self.actor.normalise(torch.from_numpy(rollout.next_obs)))
+        known = (values.detach().numpy() * settings.needs_values, next_values.numpy() * settings.needs_values)
+        targets = estimate_returns(settings.value_target, settings, rollout, *known)
+        return Judged(
+            obs, policy, values, estimate_advantages(settings, rollout, *known), torch.tensor(targets).float()
+        )
+
+    def descend(self, policy: Distribution, actor_loss: Tensor, value_errors: Tensor) -> Figures:
+        """One step on the actor and on V."""
+        entropy, value_loss = policy.entropy().mean(), value_errors.square().mean()
+        actor_loss = actor_loss - self.settings.entropy * entropy + saturation_loss(policy)
+        if self._shared:
+            self.optimisers["actor"].minimise(actor_loss + self.settings.value_weight * value_loss)
+        else:
+            self.optimisers["actor"].minimise(actor_loss)
+            if self.settings.needs_values:
+                self.optimisers["critic"].minimise(value_loss)
+        return {"value_loss": value_loss.item(), "entropy": entropy.item()}
+
+    def fit_values(self, obs: Tensor, targets: Tensor, steps: int, batch_size: int = 256) -> None:
+        """More steps on a separate V, over [step, ...] states: a large batch holds more than one step can learn."""
+        for _ in range(steps if self.settings.needs_values and not self._shared else 0):
+            rows = torch.randint(len(obs), (batch_size,))
+            self.optimisers["critic"].minimise((self.value(obs[rows]) - targets[rows]).square().mean())
