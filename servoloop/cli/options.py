@@ -21,6 +21,8 @@ COMMANDS: dict[str, Callable[..., workflows.Result]] = {
     "finetune": workflows.finetune,
     "log": workflows.log,
     "identify": workflows.identify,
+    "doctor": workflows.doctor,
+    "calibrate": workflows.calibrate,
 }
 
 

@@ -32,7 +32,7 @@ class _Lines:
 
 
 class Child:
-    """The parent's end. The child has a session of its own, so that Ctrl-C reaches the parent alone, which first
+    """The parent's end. The child has a process group of its own, so that Ctrl-C reaches the parent alone, which first
     stops the robot. It ends when its standard input does, which also happens when the parent is killed."""
 
     def __init__(self, name: str, module: str, *arguments: str | Path, environment: dict[str, str] | None = None):
@@ -43,7 +43,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            start_new_session=True,
+            process_group=0,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(environment or {})},
         )
         assert self.process.stdin and self.process.stdout

@@ -19,8 +19,10 @@ from servoloop.core.steps import Ending, Phase, Row
 
 BRAKE_S = 0.1
 """The longest that a sudden stop brakes before it disarms. With no braking, a fast joint coasts into its stop."""
-BRAKED_SHARE = 0.1
 CALM_S = 0.2
+HELD_S = 1.0
+NUDGE_SHARE, NUDGE_S, NUDGE_TRAVEL = 0.3, 0.5, 0.08
+"""Of full drive; at most; and of the travel margin."""
 THE_ROBOT = np.ones(1, dtype=bool)
 
 Act = Callable[[Array], Array]
@@ -42,6 +44,7 @@ class Loop:
         self.armed_s = 0.0
         self._version = 0
         self._armed = False
+        self._unchecked = [index for index, each in enumerate(robot.spec.actuators) if each.travel]
         self._readings: Readings
         self._row: Row | None = None  # The last tick's, which waits for its outcome.
 
@@ -52,14 +55,18 @@ class Loop:
 
         Both limits count from now. Acting stops at the first, and the robot is disarmed by the second.
         """
+        by_hand = self._spec.episode.reset_by_hand
+        if by_hand:
+            self._await_hand()
         now = self._clock.now()
         reset_until = now + armed_within_s - BRAKE_S - 4 * self._spec.period_s
         self._version = version
         self.episodes_begun += 1
         with no_collection(), self._arming():
-            ready = self._reset(until=min(now + act_within_s, reset_until))
-            result = self._act(act, phase, until=min(now + act_within_s, reset_until)) if ready else None
-            if not self._reset(until=reset_until):
+            until = min(now + act_within_s, reset_until)
+            ready = self._settle_by_hand() if by_hand else self._check_directions(until) and self._reset(until)
+            result = self._act(act, phase, until) if ready else None
+            if by_hand or not self._reset(until=reset_until):
                 self._brake()
         return result
 
@@ -108,9 +115,11 @@ class Loop:
                 self._row.ended = self._row.ended or Ending.STOPPED
             # Braking needs readings that can be trusted.
             blind = isinstance(error, PlantFault) or self._stepper.guard.trips[0] in (Trip.STALE, Trip.STALL)
-            if self._row and not blind:
-                with suppress(Fault):
+            with suppress(Fault):
+                if self._row and not blind:
                     self._brake()
+                elif self._row and not isinstance(error, PlantFault):
+                    self._plant.write(self._stepper.command(np.zeros_like(self._stepper.applied)))
         finally:
             try:
                 self._plant.disarm()
@@ -125,6 +134,48 @@ class Loop:
             self.ticker.miss()
         self._readings = readings
         self._stepper.restart(readings, THE_ROBOT)
+
+    def _await_hand(self) -> None:
+        self._begin()
+        calm = 0
+        while calm < HELD_S * self._spec.rate_hz:
+            self._sense()
+            calm = calm + 1 if self._task.ready(self._stepper.history)[0] else 0
+
+    def _settle_by_hand(self) -> bool:
+        """Fill the history with real readings, so that the log holds all that the first observation needs."""
+        for _ in range(self._spec.episode.history):
+            self._send(Phase.RESET, np.zeros_like(self._stepper.applied))
+            self._sense()
+        return True
+
+    def _check_directions(self, until: float) -> bool:
+        """Nudge each drive that has travel limits, once a run. Were it reversed, the Guard's braking would drive it."""
+        guard, history = self._stepper.guard, self._stepper.history
+        while self._unchecked:
+            index, nudge = self._unchecked[-1], np.zeros_like(self._stepper.applied)
+            actuator = self._spec.actuators[index]
+            assert actuator.travel
+            self._send(Phase.RESET, nudge)
+            self._sense()
+            (start, drift), began = (each[0, index] for each in guard.motion(history)), self._clock.now()
+            way = 1.0 if start < sum(actuator.travel.stops) / 2 else -1.0
+            moved = 0.0
+            while abs(moved) < NUDGE_TRAVEL * actuator.travel.margin and self._clock.now() - began < NUDGE_S:
+                if self._clock.now() >= until:
+                    return False
+                nudge[0, index] = way * NUDGE_SHARE * actuator.max
+                self._send(Phase.RESET, nudge)
+                self._sense()
+                moved = way * (guard.motion(history)[0][0, index] - start)
+            # Going the wrong way proves nothing unless it is also gathering speed that way.
+            if (
+                moved <= -NUDGE_TRAVEL * actuator.travel.margin
+                and way * (guard.motion(history)[1][0, index] - drift) < 0
+            ):
+                raise PlantFault(f'reversed motor: "{actuator.name}" moves against its command. Run `calibrate`')
+            self._unchecked.pop()
+        return True
 
     def _reset(self, until: float) -> bool:
         """Run the task's reset until the robot is calm at its start pose. False if `until` comes first."""
@@ -161,8 +212,7 @@ class Loop:
         """Oppose the motion until little is left, for BRAKE_S at most. It runs none of the user's code."""
         stepper, until = self._stepper, self._clock.now() + BRAKE_S - self._spec.period_s / 2
         while self._clock.now() < until:
-            commands = stepper.guard.brake(stepper.history)
-            if (np.abs(commands) < BRAKED_SHARE * self._spec.high).all():
+            if (commands := stepper.guard.brake(stepper.history)) is None:
                 return
             stepper.applied = commands
             self._plant.write(commands)
@@ -189,7 +239,7 @@ class Loop:
             if fresh:
                 return
             if self._armed:
-                self._stepper.applied = self._stepper.guard.coast(self._stepper.history)
+                self._stepper.applied = self._stepper.guard.coast(self._stepper.history, self._stepper.applied)
                 self._plant.write(self._stepper.applied)
 
     def _read(self) -> Readings | None:
@@ -203,8 +253,8 @@ class Loop:
         return True
 
     def _raise_trip(self) -> None:
-        if trip := self._stepper.guard.trips[0]:
-            raise Fault(Trip(trip).cause)
+        if self._stepper.guard.trips[0]:
+            raise Fault(self._stepper.guard.cause())
 
     def _note(self, phase: Phase, proposed: Array) -> Row:
         self._flush()

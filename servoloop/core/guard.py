@@ -9,9 +9,13 @@ from servoloop.core.history import History
 from servoloop.core.plant import Readings
 from servoloop.core.spec import RobotSpec
 
-STALL_COUNTS = 2.5
+FROZEN_COUNTS = 2.5
 """An encoder that stays within this many counts is frozen: one that sits on an edge flickers."""
 STALE_READINGS = 3
+SHAKEN_SPEED = 4.0
+"""No swinging load stays still while the speed of the joint that carries it ranges over this much."""
+SHAKEN_S = 0.3
+BRAKED_SHARE = 0.1
 
 
 class Trip(IntEnum):
@@ -19,29 +23,23 @@ class Trip(IntEnum):
     NON_FINITE = 1
     STALE = 2
     STALL = 3
-
-    @property
-    def cause(self) -> str:
-        return {
-            Trip.NON_FINITE: "the policy's action was NaN or infinite",
-            Trip.STALE: "stale readings: the board's clock has stopped",
-            Trip.STALL: "stall: a motor is driven hard and its encoder does not move",
-        }[self]
+    DEAD_ENCODER = 4
 
 
 class Guard:
-    """Bounds, slew and travel change a command. A Trip latches, and from then on every command is zero."""
+    """Bounds, slew and travel change a command. A Trip latches, and from then on every command is the one for rest."""
 
     def __init__(self, spec: RobotSpec, batch: int) -> None:
-        self._spec = spec
-        actuators = spec.actuators
-        self._driven = [spec.sensor_names.index(each.sensor) for each in actuators]
+        self._spec, actuators = spec, spec.actuators
+        self._servo, self._driven = spec.positional, spec.driven
+        self._min, self._max = np.array([(each.min, each.max) for each in actuators]).T
         self._slew = np.array([each.slew_per_s or np.inf for each in actuators]) * spec.period_s
-        self._brake_gain = np.array([each.brake_gain for each in actuators])
-        self._full = np.maximum(spec.high, -spec.low)
-        self._hard = self._full * [each.stall_share for each in actuators]
+        self._lead = np.array([each.max_lead or np.inf for each in actuators])
+        self._brake_gain = np.array([each.brake_gain * bool(each.sensor) for each in actuators])
+        self._full = np.maximum(self._max, -self._min)
+        shares = [each.stall_share if each.sensor else np.inf for each in actuators]
+        self._hard = np.where(self._servo, self._lead, self._full) * shares
         self._stall_ticks = np.array([each.stall_s for each in actuators]) * spec.rate_hz
-        self._frozen_within = STALL_COUNTS * np.abs(spec.per_count[self._driven])
         self._lowest, self._highest, self._taper, self._deceleration, self._delay_s = np.array(
             [
                 (t.stops[0] + t.margin, t.stops[1] - t.margin, t.taper, t.deceleration, t.delay_ms / 1000)
@@ -52,38 +50,56 @@ class Guard:
         ).T
         sways = [each.travel.sway if each.travel else {} for each in actuators]
         self._sway = np.array([[sway.get(name, 0.0) for sway in sways] for name in spec.sensor_names])
+        self._loads, self._carriers = np.nonzero(self._sway)
         self.trips = np.zeros(batch, dtype=np.int64)
+        self._culprits = np.zeros(batch, dtype=np.int64)
         self._stale_for = np.zeros(batch)
+        self._frozen_at, self._frozen_for = np.zeros((2, batch, len(spec.sensors)))
         self._stalled_for = np.zeros((batch, len(actuators)))
-        self._stalled_at = np.zeros((batch, len(actuators)))
+        self._slowest, self._fastest = np.zeros((2, batch, len(self._loads)))
 
     def limit(self, proposed: Array, history: History) -> Array:
-        """The [batch, actuators] commands that may be applied."""
-        self._trip(~np.asarray(np.isfinite(proposed).all(axis=1)), Trip.NON_FINITE)
-        last = history.commands[:, -1]
-        commands = np.minimum(np.maximum(proposed, last - self._slew), last + self._slew)
+        """The [batch, actuators] commands that may be applied, for the actions proposed."""
+        self._trip(~np.isfinite(proposed), Trip.NON_FINITE)
+        last, actions = history.commands[:, -1], _clip(proposed, self._spec.low, self._spec.high)
         # Travel comes after slew: braking cannot wait.
-        commands = self._bounded(self._within_travel(commands, history))
-        return np.where(self.trips[:, None] == Trip.NONE, commands, 0.0)
+        drives = self._within_travel(_clip(actions, last - self._slew, last + self._slew), history)
+        commands = np.where(self._servo, self._goals(actions, history), drives) if self._servo.any() else drives
+        if not self.trips.any():
+            return commands
+        # A servo that has stalled stops pushing. Any other keeps its goal, or the arm would sag.
+        held = np.where(self.trips[:, None] == Trip.STALL, history.values[:, -1, self._driven], last)
+        return np.where(self.trips[:, None] == Trip.NONE, commands, held * self._servo)
 
-    def brake(self, history: History) -> Array:
-        """Commands that oppose the driven joints' motion. They need neither the task nor the policy."""
-        return self._bounded(-self._brake_gain * self.motion(history)[1])
+    def brake(self, history: History) -> Array | None:
+        """Commands that oppose the drives' motion, or None once little is left. They need neither task nor policy."""
+        drives = _clip(-self._brake_gain * self.motion(history)[1], self._min, self._max) * ~self._servo
+        if (np.abs(drives) < BRAKED_SHARE * self._full).all():
+            return None
+        return np.where(self._servo, history.commands[:, -1], drives)
 
-    def coast(self, history: History) -> Array:
+    def coast(self, history: History, applied: Array) -> Array:
         """Commands for a tick with no reading: no drive, unless a joint was last seen heading for a stop."""
-        return self._bounded(self._within_travel(np.zeros_like(history.commands[:, -1]), history))
+        return np.where(self._servo, applied, self._within_travel(np.zeros_like(applied), history))
 
     def inspect(self, readings: Readings, applied: Array, history: History) -> Mask:
         """Look for trouble in new readings, before they join the history. Returns which of them are fresh."""
         fresh = np.asarray(readings.time_s > history.times[:, -1])
         self._stale_for = (self._stale_for + 1) * ~fresh
-        self._trip(self._stale_for >= STALE_READINGS, Trip.STALE)
-        positions = readings.values[:, self._driven]
-        stuck = (np.abs(applied) >= self._hard) & (np.abs(positions - self._stalled_at) < self._frozen_within)
-        self._stalled_for = (self._stalled_for + 1) * stuck
-        self._stalled_at = np.where(stuck, self._stalled_at, positions)
-        self._trip((self._stalled_for >= self._stall_ticks).any(axis=1), Trip.STALL)
+        self._trip(self._stale_for[:, None] >= STALE_READINGS, Trip.STALE)
+
+        frozen = np.abs(readings.values - self._frozen_at) < FROZEN_COUNTS * np.abs(self._spec.per_count)
+        self._frozen_at = np.where(frozen, self._frozen_at, readings.values)
+        self._frozen_for = (self._frozen_for + 1) * frozen
+        pushed = np.abs(applied - readings.values[:, self._driven] * self._servo) >= self._hard
+        self._stalled_for = (self._stalled_for + 1) * (pushed & frozen[:, self._driven])
+        self._trip(self._stalled_for >= self._stall_ticks, Trip.STALL)
+
+        speed, still = self.motion(history)[1][:, self._carriers], frozen[:, self._loads]
+        self._slowest = np.where(still, np.minimum(self._slowest, speed), speed)
+        self._fastest = np.where(still, np.maximum(self._fastest, speed), speed)
+        long = self._frozen_for[:, self._loads] >= SHAKEN_S * self._spec.rate_hz
+        self._trip(long & (self._fastest - self._slowest > SHAKEN_SPEED), Trip.DEAD_ENCODER)
         return fresh
 
     def motion(self, history: History) -> tuple[Array, Array]:
@@ -92,30 +108,54 @@ class Guard:
         steady = values[..., self._driven] + np.sin(values) @ self._sway
         return steady[:, 1], (steady[:, 1] - steady[:, 0]) / (history.times[:, -1:] - history.times[:, -2:-1])
 
+    def cause(self, robot: int = 0) -> str:
+        """In words, why a robot has tripped."""
+        spec, culprit = self._spec, self._culprits[robot]
+        match self.trips[robot]:
+            case Trip.NON_FINITE:
+                return f'the policy\'s action was NaN or infinite, for "{spec.actuator_names[culprit]}"'
+            case Trip.STALL:
+                name = spec.actuator_names[culprit]
+                return f'stall: "{name}" is driven hard and does not move. It is jammed, or its encoder is dead'
+            case Trip.DEAD_ENCODER:
+                return f'dead encoder: "{spec.sensor_names[self._loads[culprit]]}" is shaken and does not move'
+        return "stale readings: the board's clock has stopped"
+
     def renew(self, which: Mask) -> None:
         """Forget the chosen robots' past. Simulation does so when it replaces them with new ones."""
-        self.trips[which] = Trip.NONE
-        self._stalled_for[which] = 0
+        for array in self.state().values():
+            array[which] = 0
 
     def state(self) -> State:
-        return {"trips": self.trips, "stalled_for": self._stalled_for, "stalled_at": self._stalled_at}
+        names = ("trips", "_frozen_at", "_frozen_for", "_stalled_for", "_slowest", "_fastest")
+        return {name.lstrip("_"): getattr(self, name) for name in names}
 
     def restore(self, state: State) -> None:
         for name, array in self.state().items():
             array[...] = state[name]
 
+    def _goals(self, speeds: Array, history: History) -> Array:
+        """A limit only ever holds a goal back. One that starts outside them may come in, at its own pace."""
+        last, position = history.commands[:, -1], history.values[:, -1, self._driven]
+        least = np.minimum(np.maximum(self._min, position - self._lead), last)
+        most = np.maximum(np.minimum(self._max, position + self._lead), last)
+        return _clip(last + speeds * self._spec.period_s, least, most)
+
     def _within_travel(self, commands: Array, history: History) -> Array:
         position, speed = self.motion(history)
-        stopping_distance = speed * self._delay_s + speed * np.abs(speed) / (2 * self._deceleration)
-        rest = position + stopping_distance
+        rest = position + speed * self._delay_s + speed * np.abs(speed) / (2 * self._deceleration)
         # The drive allowed toward a stop falls through zero into braking, which fades with the speed: a joint that
         # is already past the margin is halted there, not thrown back.
         most = np.maximum(self._full * (self._highest - rest) / self._taper, -self._brake_gain * np.maximum(speed, 0))
         least = np.minimum(self._full * (self._lowest - rest) / self._taper, -self._brake_gain * np.minimum(speed, 0))
-        return np.asarray(np.minimum(np.maximum(commands, least), most))
+        return _clip(_clip(commands, least, most), self._min, self._max)
 
-    def _bounded(self, commands: Array) -> Array:
-        return np.asarray(np.minimum(np.maximum(commands, self._spec.low), self._spec.high))
+    def _trip(self, where: Mask, trip: Trip) -> None:
+        """`where` is [batch, channel]."""
+        if where.any():
+            new = where.any(axis=1) & (self.trips == Trip.NONE)
+            self.trips[new], self._culprits[new] = trip, where.argmax(axis=1)[new]
 
-    def _trip(self, which: Mask, trip: Trip) -> None:
-        self.trips[which & (self.trips == Trip.NONE)] = trip
+
+def _clip(values: Array, least: Array, most: Array) -> Array:
+    return np.asarray(np.minimum(np.maximum(values, least), most))

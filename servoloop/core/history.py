@@ -50,4 +50,4 @@ class History:
         """Make it look as if the chosen robots had always been at rest where they are now."""
         self.times[which] = readings.time_s[which, None] + period_s * np.arange(1 - self.times.shape[1], 1)
         self.values[which] = readings.values[which, None]
-        self.commands[which] = 0.0
+        self.commands[which] = readings.in_force[which, None]

@@ -41,16 +41,25 @@ class Robot:
         spec = self.spec
         wiring: dict[str, str] = {}
         for index, sensor in enumerate(spec.sensors):
-            wiring[f"sensor {index}"] = (
-                f"{sensor.name} in {sensor.unit}, {sensor.counts_per_turn:.10g} counts a turn, sign {sensor.sign}"
+            scale = (
+                f"{sensor.counts_per_turn:.10g} counts a turn"
+                if sensor.counts_per_turn
+                else f"{sensor.per_count:.10g} a count"
             )
+            source = f", from {sensor.source}[{sensor.axis}]" if sensor.source else ""
+            wiring[f"sensor {index}"] = f"{sensor.name} in {sensor.unit}, {scale}, sign {sensor.sign}{source}"
         for index, actuator in enumerate(spec.actuators):
-            wiring[f"actuator {index}"] = f"{actuator.name}, supply {actuator.supply:.10g}, sign {actuator.sign}"
+            effect = (
+                f"supply {actuator.supply:.10g}, sign {actuator.sign}"
+                if actuator.supply
+                else f"a servo on {actuator.sensor}"
+            )
+            wiring[f"actuator {index}"] = f"{actuator.name}, {effect}"
         return Meaning(
             name=spec.name,
             rate_hz=spec.rate_hz,
             observations=[Channel(name=name, unit=unit) for name, unit in self.task.observations.items()],
-            actions=[Channel(name=each.name, unit=each.unit.upper()) for each in spec.actuators],
+            actions=[Channel(name=each.name, unit=each.action_unit) for each in spec.actuators],
             low=spec.low.tolist(),
             high=spec.high.tolist(),
             wiring=wiring,

@@ -1,83 +1,36 @@
 """RobotSpec: the contents of `robot.toml`, validated."""
 
-import math
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from servoloop.core.arrays import Array
+from servoloop.core.arrays import Array, Mask
+from servoloop.core.channels import Actuator, Name, Sensor
 from servoloop.core.validation import AnyCase, Count, NonNegative, Positive, Range, Share, Table, Whole, suggest
 
-MAX_CHANNELS = 32
+MAX_CHANNELS = 48
 MAX_RATE_HZ = 2000
 OUTPUT_FULL_SCALE = 32767
-
-Name = Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f]+$")]
+SERVO_BUSES = ("feetech", "dynamixel")
 
 
 class Bus(Table):
-    kind: Annotated[Literal["link"], AnyCase] = "link"
+    kind: Annotated[Name, AnyCase] = "link"
+    """"link", one of SERVO_BUSES, or a bus that another package adds."""
     baud: Annotated[Count, Field(le=12_000_000)] = 1_000_000
     watchdog_ms: Annotated[Count, Field(le=1000)] = 100
-
-
-class Sensor(Table):
-    """An encoder on the joint of the same name. Sensors are listed in the order of the wire."""
-
-    name: Name
-    unit: Annotated[Literal["rad"], AnyCase] = "rad"
-    counts_per_turn: Positive
-    sign: Literal[1, -1] = 1
-    hangs: bool = False
-    """The joint turns freely and hangs at zero, so its zero is taken from the mean of its swing before arming."""
-
-
-class Travel(Table):
-    """Keeps a driven joint off its mechanical stops."""
-
-    stops: Range
-    margin: Positive
-    """The Guard aims to have the joint at rest this far from a stop."""
-    taper: Positive
-    """The distance over which the allowed drive falls from full to none."""
-    deceleration: Positive
-    """What full reverse drive achieves on the weakest, heaviest rig."""
-    delay_ms: NonNegative
-    """The longest time from a reading to the effect of the command that answers it."""
-    sway: dict[str, float] = Field(default_factory=dict)
-    """Swinging loads, by sensor. Each throws the joint about by −amount · sin(angle), which the Guard sees through."""
-
-    @model_validator(mode="after")
-    def _leaves_room(self) -> Self:
-        if self.stops[1] - self.stops[0] <= 2 * (self.margin + self.taper):
-            raise ValueError("margin and taper leave no room between the stops. Lower them.")
-        return self
-
-
-class Actuator(Table):
-    """A motor, named as in the model. Actuators are listed in the order of the wire."""
-
-    name: Name
-    unit: Annotated[Literal["v"], AnyCase] = "v"
-    sensor: Name
-    min: Annotated[float, Field(le=0)]
-    max: Positive
-    supply: Positive
-    sign: Literal[1, -1] = 1
-    slew_per_s: Positive | None = None
-    brake_gain: Positive
-    """Drive against the motion, for each unit of speed, when the Guard brakes."""
-    stall_share: Share = 0.5
-    stall_s: Positive = 0.5
-    travel: Travel | None = None
-
-    @model_validator(mode="after")
-    def _within_supply(self) -> Self:
-        if max(self.max, -self.min) > self.supply:
-            raise ValueError(f"min and max must lie within the supply of {self.supply:g}.")
-        return self
+    stop: Annotated[Literal["hold", "release"], AnyCase] = "hold"
+    """What servos do when disarmed. An arm that is released falls."""
+    servo: Annotated[Name, AnyCase] | None = None
+    """The model that every servo must be."""
+    volts: Range | None = None
+    max_celsius: Positive = 65.0
+    calibration: str | None = None
+    """A calibration file, relative to the robot folder."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """For a bus that another package adds."""
 
 
 class Episode(Table):
@@ -86,6 +39,8 @@ class Episode(Table):
     """An episode is a success when the task is on target through this last stretch."""
     reset_s: Positive = 15.0
     """The scripted reset may take this long before it is a fault."""
+    reset_by_hand: bool = False
+    """The robot cannot reach its start pose alone. It waits, disarmed, until someone holds it there."""
     history: Annotated[Whole, Field(ge=2, le=64)] = 4
 
 
@@ -109,7 +64,7 @@ class Randomise(Table):
 class Simulation(Table):
     model: str = "model.xml"
     start: dict[str, Range] = Field(default_factory=dict)
-    """Where each joint may be when the scripted reset is done."""
+    """Where each joint may be when the reset is done."""
     practice: dict[str, Range] = Field(default_factory=dict)
     """Where half of the training episodes start instead."""
     randomise: Randomise = Randomise()
@@ -118,12 +73,12 @@ class Simulation(Table):
 class RobotSpec(Table):
     format: Literal[1]
     name: Annotated[Name, Field(pattern=r"^[ -~]+$")]
-    """The name that the board gives, in ASCII."""
+    """In ASCII. A Link board must give the same."""
     rate_hz: Annotated[Positive, Field(le=MAX_RATE_HZ)]
     bus: Bus = Bus()
     episode: Episode
     sensors: Annotated[list[Sensor], Field(min_length=1, max_length=MAX_CHANNELS)]
-    actuators: Annotated[list[Actuator], Field(min_length=1, max_length=MAX_CHANNELS)]
+    actuators: Annotated[list[Actuator], Field(min_length=1, max_length=MAX_CHANNELS // 2)]
     simulation: Simulation = Simulation()
     train: dict[str, Any] = Field(default_factory=dict)
     finetune: dict[str, Any] = Field(default_factory=dict)
@@ -134,13 +89,28 @@ class RobotSpec(Table):
             if doubled := [name for name in names if [each.lower() for each in names].count(name.lower()) > 1]:
                 raise ValueError(f'"{doubled[0]}" is listed twice. Give each its own name.')
         swaying = [name for each in self.actuators if each.travel for name in each.travel.sway]
-        for name in (*(each.sensor for each in self.actuators), *swaying, *self.simulation.randomise.zero_error):
+        driven = [each.sensor for each in self.actuators if each.sensor]
+        for name in (*driven, *swaying, *self.simulation.randomise.zero_error):
             if name not in self.sensor_names:
                 raise ValueError(f'there is no sensor "{name}". {suggest(name, self.sensor_names)}')
         if self.bus.watchdog_ms < 2000 * self.period_s:
             raise ValueError(f'"bus.watchdog_ms" must cover two ticks. Raise it to {2000 * self.period_s:g} or more.')
         if not self.period_s <= self.episode.hold_s <= self.episode.seconds:
             raise ValueError('"episode.hold_s" must lie between one tick and "episode.seconds".')
+        return self
+
+    @model_validator(mode="after")
+    def _suits_the_bus(self) -> Self:
+        kind, ids = self.bus.kind, [each.id for each in self.actuators]
+        if kind == "link" and self.positional.any():
+            raise ValueError('a Link board stops by zeroing its outputs, so it takes only actuators of mode = "drive".')
+        if kind == "link" and 9 + 4 * len(self.sensors) + 2 * len(self.actuators) > 250:
+            raise ValueError("so many sensors and actuators do not fit in one Link frame of 250 bytes. Remove some.")
+        if kind in SERVO_BUSES:
+            if not self.positional.all() or None in ids or len(set(ids)) < len(ids):
+                raise ValueError(f'on a {kind} bus, give every actuator mode = "position" and an "id" of its own.')
+            if sorted(self.sensor_names) != sorted(str(each.sensor) for each in self.actuators):
+                raise ValueError(f"on a {kind} bus the only sensors are the servos' own: list one for each actuator.")
         return self
 
     @property
@@ -160,23 +130,40 @@ class RobotSpec(Table):
         return tuple(actuator.name for actuator in self.actuators)
 
     @cached_property
+    def encoders(self) -> list[int]:
+        """The indices of the sensors that read a joint's position."""
+        return [index for index, sensor in enumerate(self.sensors) if sensor.source is None]
+
+    @cached_property
+    def driven(self) -> list[int]:
+        """For each actuator, the index of the sensor on its joint, or 0 where it has none."""
+        return [self.sensor_names.index(each.sensor) if each.sensor else 0 for each in self.actuators]
+
+    @cached_property
+    def positional(self) -> Mask:
+        return np.array([each.mode == "position" for each in self.actuators])
+
+    @cached_property
     def per_count(self) -> Array:
         """[sensors]: what one count is worth, sign included."""
-        return np.array([sensor.sign * math.tau / sensor.counts_per_turn for sensor in self.sensors])
+        return np.array([sensor.sign * sensor.count_worth for sensor in self.sensors])
 
     @cached_property
     def per_output(self) -> Array:
-        """[actuators]: what one step of the wire's output is worth, sign included."""
-        return np.array([actuator.sign * actuator.supply / OUTPUT_FULL_SCALE for actuator in self.actuators])
+        """[actuators]: what one step of the wire's output is worth, sign included. A servo's is its sensor's count."""
+        drives = [each.sign * (each.supply or 0) / OUTPUT_FULL_SCALE for each in self.actuators]
+        return np.where(self.positional, self.per_count[self.driven], drives)
 
     @cached_property
     def low(self) -> Array:
-        return np.array([actuator.min for actuator in self.actuators])
+        """[actuators]: the least action. A servo's action is the speed of its goal."""
+        return np.array([-each.max_speed if each.max_speed else each.min for each in self.actuators])
 
     @cached_property
     def high(self) -> Array:
-        return np.array([actuator.max for actuator in self.actuators])
+        return np.array([each.max_speed or each.max for each in self.actuators])
 
     def to_outputs(self, commands: Array) -> Array:
         """Commands as the wire's integers, rounded toward zero so that no bound is passed."""
-        return np.asarray(np.trunc(commands / self.per_output), dtype=np.int64)
+        steps = commands / self.per_output
+        return np.asarray(np.trunc(steps + np.copysign(1e-6, steps)), dtype=np.int64)

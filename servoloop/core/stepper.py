@@ -37,7 +37,7 @@ class Stepper:
     def restart(self, readings: Readings, which: Mask) -> None:
         """Start the chosen robots' history afresh, from rest."""
         self.history.fill(readings, which, self._spec.period_s)
-        self.applied = np.where(which[:, None], 0.0, self.applied)
+        self.applied = np.where(which[:, None], readings.in_force, self.applied)
 
     def begin_episode(self, which: Mask, rng: np.random.Generator) -> None:
         self.history.goal[which] = self._task.draw_goals(rng, int(which.sum()))

@@ -56,6 +56,12 @@ class Task:
         """Whether the robot is calm at its start pose."""
         return self._call("ready", (len(history.times),), history).astype(bool)
 
+    def allows_goal(self, history: History) -> Mask:
+        """Whether a goal that a user sets is one that the policy was trained for. A task need not say."""
+        if not hasattr(self._module, "allows_goal"):
+            return np.ones(len(history.times), dtype=bool)
+        return self._call("allows_goal", (len(history.times),), history).astype(bool)
+
     def draw_goals(self, rng: np.random.Generator, count: int) -> Array:
         if not self.goals:
             return np.zeros((count, 0))

@@ -32,7 +32,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self._batch.rng = self.np_random
+        self._batch.plant.rng = self.np_random
         self._batch.restart(np.ones(1, dtype=bool))
         return self._batch.obs[0], {}
 

@@ -60,7 +60,7 @@ def identify(robot: Robot, steps: Steps, working: Callable[[], None] = lambda: N
         covariance=(fit.covariance * np.outer(fit.prior, fit.prior)).tolist(),
         error_before=fit.prediction_error(held_out, 0 * fit.scaled),
         error_after=fit.prediction_error(held_out, fit.scaled),
-        motion=float(np.sqrt(np.mean((held_out.values - held_out.start[:, None, : len(robot.spec.sensors)]) ** 2))),
+        motion=float(np.sqrt(np.mean((held_out.values - held_out.start[:, None, : len(robot.spec.encoders)]) ** 2))),
     )
 
 
@@ -73,7 +73,7 @@ class _Fit:
         self.prior, low, high = np.array([(each.prior, each.low, each.high) for each in self.parameters]).T
         self._low, self._high = low / self.prior, high / self.prior - NUDGE
         spec = model.robot.spec
-        self._count = np.abs(spec.per_count)
+        self._count = np.abs(spec.per_count[spec.encoders])
         self._start_prior = np.outer(START_COUNTS * np.array([1, spec.rate_hz]), self._count).ravel()
         self.scaled = np.zeros(len(self.parameters))
         self.covariance = np.eye(len(self.parameters))

@@ -39,11 +39,16 @@ class Model:
         return cls(robot, mj, substeps)
 
     def find(self, kind: str, name: str) -> int:
-        """The id of the "joint", "actuator" or "site" called `name`."""
+        """The id of the "joint", "actuator", "sensor" or "site" called `name`."""
         code = getattr(mujoco.mjtObj, f"mjOBJ_{kind.upper()}")
         index = int(mujoco.mj_name2id(self.mj, code, name))
         if index < 0:
-            count = {"joint": self.mj.njnt, "actuator": self.mj.nactuator, "site": self.mj.nsite}[kind]
+            count = {
+                "joint": self.mj.njnt,
+                "actuator": self.mj.nactuator,
+                "sensor": self.mj.nsensor,
+                "site": self.mj.nsite,
+            }[kind]
             known = filter(None, (mujoco.mj_id2name(self.mj, code, each) for each in range(count)))
             path = self.robot.folder / self.robot.spec.simulation.model
             raise InputError(f'{path} has no {kind} "{name}". {suggest(name, known)}')
@@ -57,9 +62,12 @@ class Model:
         """A joint's index in `qvel`."""
         return int(self.mj.jnt_dofadr[self.find("joint", joint)])
 
+    def encoder_names(self) -> list[str]:
+        return [self.robot.spec.sensor_names[index] for index in self.robot.spec.encoders]
+
     def sensed(self) -> list[int]:
-        """Each sensor's index in `qpos`, in the robot file's order."""
-        return [self.position(name) for name in self.robot.spec.sensor_names]
+        """Each encoder's index in `qpos`, in the robot file's order."""
+        return [self.position(name) for name in self.encoder_names()]
 
     def controls(self) -> list[int]:
         """Each actuator's index in `ctrl`, in the robot file's order."""

@@ -35,15 +35,17 @@ def find_parameters(model: Model) -> list[Parameter]:
     spec = model.robot.spec
     found = [Parameter("delay", "s", 0.02, (("delay_s", ()),), 0.0, LONGEST_DELAY_S)]
     found += [each for body in range(1, model.mj.nbody) for each in _of_body(model.mj, body)]
-    for index, sensor in enumerate(spec.sensors):
+    for index in spec.encoders:
+        sensor = spec.sensors[index]
         found += _of_joint(model, sensor.name, sensor.hangs)
         found.append(Parameter(f"offset.{sensor.name}", sensor.unit, 0.02, (("zero_error", (index,)),)))
     for index, actuator in enumerate(spec.actuators):
         place = (model.find("actuator", actuator.name),)
         gains = (("actuator_gainprm", place), ("actuator_biasprm", place))
         found.append(Parameter(f"motor.{actuator.name}", "factor", 0.35, gains))
-        band = (("dead_band", (index,)),)
-        found.append(Parameter(f"dead_band.{actuator.name}", actuator.unit.upper(), 0.06 * actuator.max, band, 0.0))
+        if actuator.mode == "drive":
+            band = (("dead_band", (index,)),)
+            found.append(Parameter(f"dead_band.{actuator.name}", actuator.action_unit, 0.06 * actuator.max, band, 0.0))
     return found
 
 

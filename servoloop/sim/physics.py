@@ -23,7 +23,7 @@ class Physics:
         self.model, self.batch = model, Batch(model.mj, size, 1)
         self.rigs = make_rigs(model, [], np.zeros((size, 0))) | {name: self.batch.expand(name) for name in FIELDS}
         self.depth = depth_for(model.robot.spec)
-        self._sensed, self._controls = model.sensed(), model.controls()
+        self._controls = model.controls()
         self._shares = self._command_shares()
 
     def install(self, ids: Array, rigs: dict[str, Array]) -> None:
@@ -34,22 +34,22 @@ class Physics:
         self.batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
         self._shares = self._command_shares()
 
-    def advance(self, commands: Array) -> Array:
-        """Run for some ticks, and return the [rig, tick, sensor] values at the end of each.
+    def advance(self, commands: Array, record: tuple[str, ...]) -> dict[str, Array]:
+        """Run for some ticks, and return the MuJoCo fields in `record` as [rig, substep, ...].
 
         `commands` are [rig, depth − 1 + ticks, actuator], oldest first: those already on their way, then the new.
         """
+        # A servo works to its own encoder, whose zero may be off.
+        commands = (
+            commands - self.rigs["zero_error"][:, None, self.model.robot.spec.driven] * self.model.robot.spec.positional
+        )
         felt = np.sign(commands) * np.maximum(np.abs(commands) - self.rigs["dead_band"][:, None], 0)
         in_force = self._shares[:, None] @ sliding_window_view(felt, self.depth, axis=1).swapaxes(2, 3)
         size, ticks, substeps, actuators = in_force.shape
         control = np.zeros((size, ticks * substeps, self.model.mj.nu))
         control[:, :, self._controls] = in_force.reshape(size, -1, actuators)
-        qpos = self.batch.rollout(ticks * substeps, control)["qpos"][:, substeps - 1 :: substeps]
-        return np.asarray(qpos[:, :, self._sensed] + self.rigs["zero_error"][:, None])
-
-    def values(self) -> Array:
-        """[rig, sensor]: what perfect sensors would read now."""
-        return np.asarray(self.batch.qpos[:, self._sensed] + self.rigs["zero_error"])
+        recorded: dict[str, Array] = self.batch.rollout(ticks * substeps, control, record=record)
+        return recorded
 
     def _command_shares(self) -> Array:
         """[rig, substep, command]: the share of each substep for which each command on its way is in force.

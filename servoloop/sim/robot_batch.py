@@ -18,25 +18,24 @@ class RobotBatch:
 
     def __init__(self, robot: Robot, size: int, seed: int, practice: bool = False) -> None:
         self.meaning = robot.meaning()
-        self.plant = MujocoPlant(robot, size)
+        self.plant = MujocoPlant(robot, size, np.random.default_rng(seed))
         self.stepper = Stepper(robot, size)
         self._practice_share = PRACTICE_SHARE * practice
-        self.rng = np.random.default_rng(seed)
         self.plant.arm()
         self.restart(np.ones(size, dtype=bool))
 
     def restart(self, which: Mask) -> None:
-        self.plant.renew(which, self.rng, self.rng.random(len(which)) < self._practice_share)
+        self.plant.renew(which, self.plant.rng.random(len(which)) < self._practice_share)
         self.stepper.restart(self.plant.read(), which)
         self.stepper.guard.renew(which)
-        self.stepper.begin_episode(which, self.rng)
+        self.stepper.begin_episode(which, self.plant.rng)
         self.obs = self.stepper.observe()
 
     def advance(self, actions: Array) -> Step:
         """One tick, with no restart after it."""
         applied = self.stepper.command(np.asarray(actions, dtype=np.float64))
-        if (self.stepper.guard.trips == Trip.NON_FINITE).any():
-            raise Fault(Trip.NON_FINITE.cause)
+        for robot in np.flatnonzero(self.stepper.guard.trips == Trip.NON_FINITE):
+            raise Fault(self.stepper.guard.cause(int(robot)))
         self.plant.write(applied)
         self.stepper.sense(self.plant.read())
         outcome = self.stepper.score()
@@ -50,10 +49,10 @@ class RobotBatch:
         return step
 
     def state(self) -> State:
-        return {"plant": self.plant.state(), "stepper": self.stepper.state(), "rng": self.rng.bit_generator.state}
+        return {"plant": self.plant.state(), "stepper": self.stepper.state(), "rng": self.plant.rng.bit_generator.state}
 
     def restore(self, state: State) -> None:
         self.plant.restore(state["plant"])
         self.stepper.restore(state["stepper"])
-        self.rng.bit_generator.state = state["rng"]
+        self.plant.rng.bit_generator.state = state["rng"]
         self.obs = self.stepper.observe()

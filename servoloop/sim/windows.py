@@ -38,7 +38,7 @@ def cut_windows(model: Model, steps: Steps) -> tuple[Windows, Windows]:
     """Windows to fit to, and windows to hold out. They come from different blocks of time, so they share no step."""
     spec = model.robot.spec
     ticks, before = max(2, round(WINDOW_S * spec.rate_hz)), max(2, depth_for(spec) - 1)
-    times, values = steps.column("time_s").astype(np.float64), steps.group("value", spec.sensor_names)
+    times, values = steps.column("time_s").astype(np.float64), steps.group("value", model.encoder_names())
     applied = steps.group("applied", spec.actuator_names)
     sound = ~steps.lost_writes(spec) & (steps.column("phase") != Phase.SHADOW)
     rows = np.flatnonzero(steps.unbroken(spec, before, ticks + 2, sound))
@@ -59,7 +59,9 @@ def cut_windows(model: Model, steps: Steps) -> tuple[Windows, Windows]:
 def replay_windows(physics: Physics, rigs: dict[str, Array], start: Array, commands: Array) -> Array:
     """[rig, tick, sensor] values of rigs that are started as measured, and sent what the robot was sent."""
     model, sensors = physics.model, start.shape[1] // 2
+    zero_error = rigs["zero_error"][:, model.robot.spec.encoders]
     physics.install(np.arange(len(start)), rigs)
-    physics.batch.qpos[:, model.sensed()] = start[:, :sensors] - rigs["zero_error"]
-    physics.batch.qvel[:, [model.dof(name) for name in model.robot.spec.sensor_names]] = start[:, sensors:]
-    return physics.advance(commands)
+    physics.batch.qpos[:, model.sensed()] = start[:, :sensors] - zero_error
+    physics.batch.qvel[:, [model.dof(name) for name in model.encoder_names()]] = start[:, sensors:]
+    qpos = physics.advance(commands, ("qpos",))["qpos"][:, model.substeps - 1 :: model.substeps]
+    return np.asarray(qpos[..., model.sensed()] + zero_error[:, None])

@@ -7,7 +7,19 @@ Each imports what it needs when it is called, so that `deploy` never loads torch
 from pathlib import Path
 from typing import Annotated, Any
 
-__all__ = ["demo", "deploy", "emulate", "evaluate", "export", "finetune", "identify", "log", "train"]
+__all__ = [
+    "calibrate",
+    "demo",
+    "deploy",
+    "doctor",
+    "emulate",
+    "evaluate",
+    "export",
+    "finetune",
+    "identify",
+    "log",
+    "train",
+]
 
 Result = dict[str, Any]
 Out = Annotated[str | Path | None, "a new folder for the run (default: a fresh one under runs/)"]
@@ -15,6 +27,8 @@ Config = Annotated[str | Path | None, "a TOML file of settings"]
 Port = Annotated[str, "a serial device, `emulator` or `emulator:PRESET`"]
 PolicyFile = Annotated[str | Path, "a policy file, such as RUN/policy.onnx"]
 PolicyTarget = Annotated[str | Path | None, "the robot folder or Gymnasium id, if it cannot be found from the policy"]
+Calibration = Annotated[str | Path | None, "a calibration file, from `calibrate` or from LeRobot"]
+RobotName = Annotated[str | Path, "a bundled robot or a robot folder"]
 Resume = Annotated[bool, "continue the run that --out names"]
 Seed = Annotated[int | None, "the random seed (default: 0)"]
 Threads = Annotated[int | None, "the most cores to learn on (default: 1)"]
@@ -80,7 +94,7 @@ def evaluate(
 
 
 def emulate(
-    robot: Annotated[str | Path, "a bundled robot or a robot folder"],
+    robot: RobotName,
     /,
     *,
     preset: Annotated[str | None, "a rig from the robot's presets.toml"] = None,
@@ -103,6 +117,7 @@ def deploy(
     seconds: Annotated[float | None, "stop acting after this long, and bring the robot to rest"] = None,
     shadow: Annotated[bool, "read and infer, but never arm"] = False,
     rate: Annotated[float | None, "ticks a second, with --shadow only"] = None,
+    calibration: Calibration = None,
     yes: Yes = False,
     target: PolicyTarget = None,
     out: Out = None,
@@ -111,7 +126,7 @@ def deploy(
     from servoloop.workflows.deployment import run_deploy
 
     flags = {"episodes": episodes, "seconds": seconds, "shadow": shadow, "rate": rate}
-    return run_deploy(Path(policy), port, flags, yes, target, out)
+    return run_deploy(Path(policy), port, flags, yes, target, out, calibration)
 
 
 def finetune(
@@ -124,6 +139,7 @@ def finetune(
     config: Config = None,
     seed: Seed = None,
     threads: Threads = None,
+    calibration: Calibration = None,
     yes: Yes = False,
     out: Out = None,
     resume: Resume = False,
@@ -132,7 +148,7 @@ def finetune(
     from servoloop.workflows.finetuning import run_finetune
 
     flags = {"algo": algo, "robot_seconds": robot_seconds, "seed": seed, "threads": threads}
-    return run_finetune(Path(run), port, config, flags, yes, out, resume)
+    return run_finetune(Path(run), port, config, flags, yes, out, resume, calibration)
 
 
 def log(
@@ -152,3 +168,30 @@ def identify(run: Annotated[str | Path, "a run of deploy or finetune"], /) -> Re
     from servoloop.workflows.identification import run_identify
 
     return run_identify(Path(run))
+
+
+def doctor(
+    robot: RobotName,
+    /,
+    *,
+    port: Annotated[str | None, "a serial device or `emulator` (default: look at each USB serial port)"] = None,
+    calibration: Calibration = None,
+) -> Result:
+    """Find the robot, measure its link, and name the fix for each problem. Nothing moves."""
+    from servoloop.workflows.diagnosis import run_doctor
+
+    return run_doctor(robot, port, calibration)
+
+
+def calibrate(
+    robot: RobotName,
+    /,
+    *,
+    port: Port,
+    out: Annotated[str | Path | None, "the new calibration file (default: calibration.json)"] = None,
+    yes: Yes = False,
+) -> Result:
+    """Guide the user through zeros, signs and ranges, and write a calibration file."""
+    from servoloop.workflows.calibration import run_calibrate
+
+    return run_calibrate(robot, port, out, yes)

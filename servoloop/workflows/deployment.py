@@ -29,7 +29,13 @@ class DeploySettings(Table):
 
 
 def run_deploy(
-    path: Path, port: str, flags: dict[str, Any], yes: bool, given: str | Path | None, out: str | Path | None
+    path: Path,
+    port: str,
+    flags: dict[str, Any],
+    yes: bool,
+    given: str | Path | None,
+    out: str | Path | None,
+    calibration: str | Path | None = None,
 ) -> dict[str, Any]:
     settings = merge(DeploySettings, user_layers(None, flags))
     policy = Policy.load(path)
@@ -51,7 +57,7 @@ def run_deploy(
         return {**summarise(episodes), **opened.timing(), "fault": None}
 
     with session(robot, result) as opened:
-        opened.connect(port)
+        opened.connect(port, calibration)
         run = Run.create(folder, "deploy", target, settings.model_dump() | {"port": port})
         write_atomically(run.policy, policy.data)
         opened.record_into(run, is_new=True)

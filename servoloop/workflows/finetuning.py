@@ -30,6 +30,7 @@ def run_finetune(
     yes: bool,
     out: str | Path | None,
     resume: bool,
+    calibration: str | Path | None = None,
 ) -> dict[str, Any]:
     source = resumable(out, "finetune") if resume else Run.open(origin)
     stored = [(str(source.folder), source.record.settings)] if resume else []
@@ -59,7 +60,7 @@ def run_finetune(
         return figures | best | opened.timing() | {"fault": None}
 
     with session(robot, result) as opened:
-        opened.connect(port)
+        opened.connect(port, calibration)
         run = source if resume else Run.create(folder, "finetune", target, settings.model_dump())
         opened.record_into(run, is_new=not resume)
         run = run.with_settings(settings.model_dump())

@@ -65,7 +65,7 @@ class Session:
         self._watched: list[Child] = []
         self._show_every = max(1, round(SHOW_EVERY_S * robot.spec.rate_hz))
 
-    def connect(self, port: str) -> None:
+    def connect(self, port: str, calibration: str | Path | None = None) -> None:
         if is_emulator(port):
             emulator = Child(EMULATOR, "servoloop.sim.emulator", self.robot.folder, port.partition(":")[2])
             self._stack.callback(emulator.close, 2.0)

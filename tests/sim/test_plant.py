@@ -47,8 +47,8 @@ def closed_form(tip_kg=0.0, motor=1.0, friction=0.0, delay_s=0.0, dead_band=0.0,
 
 def simulate(robot, **randomise):
     spec = robot.spec.model_copy(update={"simulation": Simulation(randomise=Randomise(**randomise))})
-    plant = MujocoPlant(replace(robot, spec=spec), 1)
-    plant.renew(np.ones(1, bool), np.random.default_rng(0), np.zeros(1, bool))
+    plant = MujocoPlant(replace(robot, spec=spec), 1, np.random.default_rng(0))
+    plant.renew(np.ones(1, bool), np.zeros(1, bool))
     plant.arm()
     return np.array([plant.write(np.array([[volts]])) or plant.read().values[0] for volts in VOLTS])[9::10]
 
@@ -59,7 +59,7 @@ def emulate(robot, preset):
         rig.drive(np.array([volts]))
         for _ in range(20):
             rig.step()
-        angles.append(rig.positions())
+        angles.append(rig.values())
     return np.array(angles)[9::10]
 
 
@@ -89,7 +89,7 @@ def test_each_robot_of_a_batch_has_parameters_of_its_own(furuta):
 
 
 def test_a_disarmed_plant_ignores_commands(furuta):
-    plant = MujocoPlant(furuta, 1)
+    plant = MujocoPlant(furuta, 1, np.random.default_rng(0))
     plant.write(np.array([[5.0]]))
     assert not plant.read().counts.any()
 

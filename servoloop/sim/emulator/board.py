@@ -27,6 +27,8 @@ class Board:
         """Let the rig run until `time_s` after power-on."""
         rig = self.rig
         while rig.time_s + rig.step_s / 2 < time_s:
+            if self.spec.episode.reset_by_hand and not self.status & Status.ARMED:
+                rig.hold_by_hand()
             rig.step()
             if self.switch_held or self.is_due(self._faults.stop_switch_after_s):
                 self.press_stop_switch()
@@ -77,7 +79,7 @@ class Board:
 
     def _state(self) -> bytes:
         micros = (self._faults.first_micros + round(self.rig.time_s * 1e6)) % 2**32
-        moved = np.rint(self.rig.positions() / self.spec.per_count)
+        moved = np.rint(self.rig.values() / self.spec.per_count)
         first = [self._faults.first_counts.get(name, 0) for name in self.spec.sensor_names]
         counts = [wrapped(start + int(count)) for start, count in zip(first, moved, strict=True)]
         return self.layout.state.pack(micros, self.status, *counts, *self.outputs)
