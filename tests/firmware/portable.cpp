@@ -1,0 +1,51 @@
+// The library on a robot of another shape, built with no Arduino and no AVR code.
+// A line in is "MICROS SWITCH BYTE...", and a line out is "ARMED OUTPUT OUTPUT BYTE...", all in decimal.
+
+#include <ServoloopLink.h>
+
+#include <iostream>
+#include <sstream>
+#include <string>
+
+struct Rover {
+  static constexpr uint8_t kSensors = 3, kActuators = 2;
+
+  int16_t cap(uint8_t actuator) { return servoloop::output_for(actuator == 0 ? 6 : 30, 24); }
+  uint32_t now_us() { return micros; }
+  bool stop_pressed() { return pressed; }
+
+  void sample(int32_t* counts) {
+    counts[0] = INT32_MIN;
+    counts[1] = 0;
+    counts[2] = INT32_MAX;
+  }
+
+  void drive(bool armed, const int16_t* outputs) {
+    pins = std::to_string(armed) + " " + std::to_string(outputs[0]) + " " + std::to_string(outputs[1]);
+  }
+
+  int receive() {
+    int byte;
+    return line >> byte ? byte : -1;
+  }
+
+  void send(const uint8_t* bytes, uint8_t size) {
+    for (uint8_t i = 0; i < size; i++) sent += " " + std::to_string(bytes[i]);
+  }
+
+  uint32_t micros = 0;
+  bool pressed = false;
+  std::istringstream line;
+  std::string pins = "0 0 0", sent;
+};
+
+int main() {
+  Rover rover;
+  servoloop::Link<Rover> host(rover, "rover");
+  for (std::string text; std::getline(std::cin, text); rover.sent.clear()) {
+    rover.line = std::istringstream(text);
+    rover.line >> rover.micros >> rover.pressed;
+    while (rover.line) host.poll();
+    std::cout << rover.pins << rover.sent << "\n";
+  }
+}

@@ -1,0 +1,72 @@
+"""The real host, through the compiled sketch, on the MuJoCo pendulum."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from servoloop.controller.loop import Loop
+from servoloop.controller.realtime import real_time_priority
+from servoloop.core.plant import PlantFault
+from servoloop.core.steps import Phase
+from servoloop.hardware.link import LinkPlant
+from servoloop.sim.emulator.line import Lockstep
+from servoloop.sim.emulator.server import PtyServer
+from tests.firmware.pendulum import Pendulum
+
+
+@pytest.fixture
+def pendulum(unpowered, furuta):
+    return Pendulum(unpowered, furuta)
+
+
+def test_an_exported_policy_swings_up_and_balances_with_deploy_over_a_pty(cli, trained, pendulum):
+    assert cli.run("export", trained, "--out", "exported.onnx").code == 0
+    server, unplugged = PtyServer(pendulum), threading.Event()
+
+    def serve():
+        with real_time_priority():
+            server.serve(unplugged.is_set)
+
+    with ThreadPoolExecutor() as pool:
+        serving = pool.submit(serve)
+        try:
+            code, result, stderr = cli.run("deploy", "exported.onnx", "--port", server.port, "--episodes", 1, "--yes")
+        finally:
+            unplugged.set()
+        serving.result()
+    assert code == 0, stderr
+    assert (result["episodes"], result["success_rate"]) == (1, 1.0)
+    assert pendulum.longest_upright_s > 2
+    assert pendulum.rig.hardest_strike == 0
+    uno = pendulum.uno
+    assert uno.pins.is_off
+    # Neither watchdog fired, and not one edge of the whole run was lost.
+    uno.run(0.002)
+    counts = (pendulum.rig.values() / pendulum.per_count).round().tolist()
+    assert (uno.resets, *uno.read()[1:4]) == (0, 0, *counts)
+
+
+@pytest.mark.parametrize(
+    ("upset", "cause"),
+    [
+        (lambda uno: uno.set_switch(pressed=True), "stop switch"),
+        (lambda uno: uno.reset(), "Did it reset"),
+        (lambda uno: uno.hang(interrupts=False), "Did it reset"),
+    ],
+    ids=["stop switch", "reset", "hang"],
+)
+def test_the_host_names_what_stopped_the_board_and_does_not_arm_it_again(furuta, policy, pendulum, upset, cause):
+    uno, clock, rows, upset_s = pendulum.uno, Lockstep(pendulum), [], []
+
+    def each_tick():
+        if not upset_s and rows and rows[-1].phase == Phase.POLICY and abs(uno.pins.volts) > 1:
+            upset_s.append(uno.time_s)
+            upset(uno)
+
+    loop = Loop(furuta, LinkPlant(furuta.spec, clock, clock), clock, rows.append, each_tick)
+    with pytest.raises(PlantFault, match=cause):
+        loop.episode(policy.act, Phase.POLICY, 0)
+    clock.sleep_until(clock.now() + 0.2)
+    assert uno.pins.is_off
+    assert all(pins.is_off for pins in uno.history if pins.since_s > upset_s[0] + 0.035)
