@@ -24,14 +24,16 @@ PAST_STOP_RAD = 0.1
 
 def find_zero(spec: RobotSpec, plant: SerialPlant, clock: Clock, check: Callable[[], None]) -> None:
     hangs = np.array([sensor.hangs for sensor in spec.sensors])
+    if not hangs.any() and not any(each.travel for each in spec.actuators):
+        return
     mean, newest = _resting_mean(spec, plant, clock, check)
     for name, angle in zip(np.array(spec.sensor_names)[hangs], mean[hangs], strict=True):
         if abs(off := math.remainder(angle, math.tau)) > HANGING_RAD:
             raise InputError(
                 f'"{name}" rests {off:+.2f} rad from its zero. Let it hang still, and then reset the board.'
             )
-    for actuator in spec.actuators:
-        position, travel = newest[spec.sensor_names.index(actuator.sensor)], actuator.travel
+    for actuator, position in zip(spec.actuators, newest[spec.driven], strict=True):
+        travel = actuator.travel
         if travel and not travel.stops[0] - PAST_STOP_RAD <= position <= travel.stops[1] + PAST_STOP_RAD:
             raise InputError(
                 f'"{actuator.sensor}" reads {position:+.2f} rad, past its stops. Centre it, and then reset the board.'

@@ -9,22 +9,28 @@ from servoloop.core.clock import Clock
 from servoloop.core.errors import InputError
 from servoloop.core.plant import PlantFault, Readings
 from servoloop.core.spec import RobotSpec
+from servoloop.hardware.calibration import Calibration
 from servoloop.hardware.link_frames import VERSION, Decoder, Frame, Kind, Layout, Status, wrapped
-from servoloop.hardware.wire import Wire
+from servoloop.hardware.silence import Silence
+from servoloop.hardware.wire import TURNAROUND_S, Wire
 
 HELLO_S = 3.0
 HELLO_EVERY_S = 0.1
-TURNAROUND_S = 0.003
-"""How long a board may take to answer, beyond the bytes' own time, before the request is repeated."""
-READ_SHARE = 0.9
-"""The share of a tick for which a READ is repeated."""
-SILENCE_S = 0.08
 CONFIRM_S = 0.06
+HALF_WRAP_S = 2000.0
+"""After a longer pause, the board's clock may have wrapped too far to tell whether it restarted."""
 CAUSES = {Status.STOP_SWITCH: "the stop switch was pressed", Status.WATCHDOG: "the board's watchdog fired"}
 
 
 class LinkPlant:
-    def __init__(self, spec: RobotSpec, wire: Wire, clock: Clock, check: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        spec: RobotSpec,
+        wire: Wire,
+        clock: Clock,
+        check: Callable[[], None] = lambda: None,
+        calibration: Calibration | None = None,
+    ) -> None:
         """Greet the board, refuse the wrong one, and leave it disarmed. `check` may raise to give up waiting."""
         self._spec, self._wire, self._clock = spec, wire, clock
         self._layout = Layout(len(spec.sensors), len(spec.actuators))
@@ -32,7 +38,10 @@ class LinkPlant:
         self._repeat_s = TURNAROUND_S + 10 * (self._layout.state.size + 12) / spec.bus.baud
         self._seq = -1
         self._armed = False
-        self._unheard_since: float | None = None
+        self._silence = Silence(clock, spec.period_s)
+        build = calibration or Calibration.neutral(spec)
+        self._per_count = spec.per_count * [build.sensors[name].sign for name in spec.sensor_names]
+        self._signs = np.array([build.actuators[name].sign for name in spec.actuator_names])
         try:
             self._greet(check)
             micros, found, *rest = self._confirmed(Kind.DISARM, HELLO_S)
@@ -40,34 +49,33 @@ class LinkPlant:
             raise InputError(str(fault)) from fault
         self._micros, self._counts = micros, rest[: len(spec.sensors)]
         self._time_s, self._zero = 0.0, np.zeros(len(spec.sensors))
-        self._forgiven = found
+        self._forgiven, self._heard_at = found, clock.now()
         self.notes = [f"before this run, {cause}" for bit, cause in CAUSES.items() if found & bit]
 
     def read(self) -> Readings | None:
-        asked_at = self._clock.now()
-        since = asked_at if self._unheard_since is None else self._unheard_since
-        # Silence is counted from the tick before the first unanswered one, when the board was last heard.
-        give_up_at = since + max(SILENCE_S - self._spec.period_s, 1.5 * self._spec.period_s)
-        reply = self._ask(Kind.READ, min(asked_at + READ_SHARE * self._spec.period_s, max(give_up_at, asked_at + 1e-3)))
-        self._unheard_since = None if reply else since
+        reply = self._ask(Kind.READ, self._silence.deadline())
         if reply is None:
-            if self._clock.now() >= give_up_at:
+            if self._silence.is_too_long():
                 raise self._silent()
             return None
+        self._silence.heard()
         micros, status, *rest = self._layout.state.unpack(reply.body)
+        self._require_same_boot(micros)
         self._require_sound(status)
         if self._armed and not status & Status.ARMED:
             raise PlantFault("the board disarmed itself unasked. Did it reset?")
         return self._readings(micros, rest)
 
     def write(self, commands: Array) -> None:
-        body = self._layout.write.pack(*self._spec.to_outputs(commands[0]).tolist())
+        body = self._layout.write.pack(*(self._signs * self._spec.to_outputs(commands[0])).tolist())
         self._wire.send(self._frame(Kind.WRITE, body).encode())
 
     def arm(self) -> None:
         """ARM clears the fault bits, so it is never repeated blindly: each one follows a READ that shows none."""
         for _ in range(5):
-            self._require_sound(self._confirmed(Kind.READ)[1])
+            micros, status, *_ = self._confirmed(Kind.READ)
+            self._require_same_boot(micros)
+            self._require_sound(status)
             body = self._layout.arm.pack(self._spec.bus.watchdog_ms)
             reply = self._ask(Kind.ARM, self._clock.now() + self._spec.period_s, body, repeat_s=np.inf)
             status = self._layout.state.unpack(reply.body)[1] if reply else self._confirmed(Kind.READ)[1]
@@ -138,12 +146,17 @@ class LinkPlant:
             if status & bit & ~self._forgiven:
                 raise PlantFault(cause)
 
+    def _require_same_boot(self, micros: int) -> None:
+        """A reboot restarts the counts too. While disarmed, only the board's clock gives it away."""
+        passed_s, waited_s = wrapped(micros - self._micros) / 1e6, self._clock.now() - self._heard_at
+        if waited_s < HALF_WRAP_S and not 0 <= passed_s <= 10 * waited_s + 10:
+            raise PlantFault("the board rebooted, and lost its counts. Did it reset, or its power dip?")
+
     def _readings(self, micros: int, rest: list[int]) -> Readings:
         counts, outputs = rest[: len(self._counts)], rest[len(self._counts) :]
         self._time_s += wrapped(micros - self._micros) / 1e6
-        self._micros = micros
+        self._micros, self._heard_at = micros, self._clock.now()
         self._counts = [old + wrapped(new - old) for old, new in zip(self._counts, counts, strict=True)]
-        values = np.array([self._counts]) * self._spec.per_count - self._zero
-        return Readings(
-            np.array([self._time_s]), np.array([counts]), values, np.array([outputs]) * self._spec.per_output
-        )
+        values = np.array([self._counts]) * self._per_count - self._zero
+        in_force = np.array([outputs]) * self._signs * self._spec.per_output
+        return Readings(np.array([self._time_s]), np.array([counts]), values, in_force)

@@ -13,6 +13,12 @@ from servoloop.core.errors import InputError
 from servoloop.core.plant import PlantFault
 
 WRITE_TIMEOUT_S = 0.02
+TURNAROUND_S = 0.003
+"""How long a robot may take to answer, beyond the bytes' own time, before the request is repeated."""
+LATENCY_FIX = (
+    "A USB adapter's latency timer is the usual cause: "
+    "as root, write 1 to /sys/bus/usb-serial/devices/ttyUSB*/latency_timer."
+)
 HANG_UPS = (OSError, termios.error)  # pyserial's own exception is an OSError; termios's is not.
 
 

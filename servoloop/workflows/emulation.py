@@ -11,8 +11,7 @@ from servoloop.controller.status import StatusLine
 from servoloop.core.signals import deferred_signals
 from servoloop.core.validation import Seed, Share, Table, merge, user_layers
 from servoloop.robots import find_robot
-from servoloop.sim.emulator.board import Board
-from servoloop.sim.emulator.line import Line
+from servoloop.sim.emulator.line import build_line
 from servoloop.sim.emulator.preset import load_preset
 from servoloop.sim.emulator.server import PtyServer
 
@@ -25,21 +24,21 @@ class EmulateSettings(Table):
 def run_emulate(
     name: str | Path, preset_name: str | None, damage: float | None, seed: int | None, as_json: bool
 ) -> dict[str, Any]:
-    """SIGUSR1 presses the stop switch, and SIGUSR2 cuts or mends the link."""
+    """SIGUSR1 presses the stop switch or drops the servos' power, and SIGUSR2 cuts or mends the link."""
     robot = find_robot(name)
     preset = load_preset(robot, preset_name)
     flags = user_layers(None, {"damage": damage, "seed": seed})
     settings = merge(EmulateSettings, [("the preset", {"damage": preset.link.damage}), *flags])
     status = StatusLine()
-    board = Board(robot, preset, status.say)
-    line = Line(board, preset.link.model_copy(update={"damage": settings.damage}), settings.seed)
+    faults = preset.link.model_copy(update={"damage": settings.damage})
+    line = build_line(robot, preset.model_copy(update={"link": faults}), settings.seed, status.say)
     server = PtyServer(line)
     with deferred_signals() as stop, deferred_signals((signal.SIGUSR1, signal.SIGUSR2)) as order, real_time_priority():
 
         def obey() -> bool:
             number, order.number = order.number, None
             if number == signal.SIGUSR1:
-                board.press_stop_switch()
+                line.board.press_stop_switch()
             line.cut ^= number == signal.SIGUSR2
             return stop.number is not None
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from servoloop.controller.child import Child
+from servoloop.controller.keeper import Kept, start_keeper
 from servoloop.controller.loop import Loop
 from servoloop.controller.realtime import real_time_priority
 from servoloop.controller.recorder import Recorder
@@ -16,11 +17,14 @@ from servoloop.controller.status import StatusLine
 from servoloop.controller.zero import find_zero
 from servoloop.core.clock import WallClock
 from servoloop.core.errors import Fault, InputError, ServoloopError, describe
+from servoloop.core.plant import Plant
 from servoloop.core.robot import Robot
 from servoloop.core.run import Run
 from servoloop.core.signals import ENDING, deferred_signals
+from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.steps import Row, columns
-from servoloop.hardware.link import LinkPlant
+from servoloop.hardware.buses import open_plant, require_bus
+from servoloop.hardware.calibration import find_calibration
 from servoloop.hardware.wire import SerialWire
 
 EMULATOR = "emulator"
@@ -65,14 +69,25 @@ class Session:
         self._watched: list[Child] = []
         self._show_every = max(1, round(SHOW_EVERY_S * robot.spec.rate_hz))
 
-    def connect(self, port: str, calibration: str | Path | None = None) -> None:
-        if is_emulator(port):
-            emulator = Child(EMULATOR, "servoloop.sim.emulator", self.robot.folder, port.partition(":")[2])
-            self._stack.callback(emulator.close, 2.0)
-            port = emulator.wait_until_ready(self.stop)
-        wire = SerialWire(port, self.robot.spec.bus.baud)
+    def locate(self, port: str) -> str:
+        """The device that `port` stands for. This starts the emulator, if it names one."""
+        require_bus(self.robot.spec.bus.kind)
+        if not is_emulator(port):
+            return port
+        emulator = Child(EMULATOR, "servoloop.sim.emulator", self.robot.folder, port.partition(":")[2])
+        self._stack.callback(emulator.close, 2.0)
+        return emulator.wait_until_ready(self.stop)
+
+    def open_wire(self, port: str) -> SerialWire:
+        wire = SerialWire(self.locate(port), self.robot.spec.bus.baud)
         self._stack.callback(wire.close)
-        self._plant = LinkPlant(self.robot.spec, wire, self.clock, self.stop.check)
+        return wire
+
+    def connect(self, port: str, calibration: str | Path | None = None) -> None:
+        # The file that the robot file names describes the owner's build, which the emulator is not.
+        build = None if is_emulator(port) and calibration is None else find_calibration(self.robot, calibration)
+        self._wire = self.open_wire(port)
+        self._plant = open_plant(self.robot.spec, self._wire, self.clock, self.stop.check, build)
         for note in self._plant.notes:
             self.status.say(f"note: {note}")
 
@@ -98,10 +113,15 @@ class Session:
         return child.wait_until_ready(self.stop)
 
     def take_control(self, arms: bool = True) -> Loop:
+        plant: Plant = self._plant
+        if arms and self.robot.spec.bus.kind in SERVO_BUSES:
+            keeper = start_keeper(self.robot.spec, self._wire.name)
+            self.start(keeper, 2.0)
+            plant = Kept(plant, keeper)
         self.real_time = self._stack.enter_context(real_time_priority())
         if arms:
             find_zero(self.robot.spec, self._plant, self.clock, self._check)
-        self.loop = Loop(self.robot, self._plant, self.clock, self._record, self._check)
+        self.loop = Loop(self.robot, plant, self.clock, self._record, self._check)
         return self.loop
 
     def timing(self) -> dict[str, Any]:

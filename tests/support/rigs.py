@@ -5,9 +5,11 @@ import threading
 from servoloop.controller.loop import Loop
 from servoloop.controller.realtime import real_time_priority
 from servoloop.core.steps import Phase, Steps, columns
-from servoloop.hardware.link import LinkPlant
+from servoloop.hardware.buses import open_plant
 from servoloop.hardware.link_frames import Kind, Status
+from servoloop.hardware.servo_protocol import Instruction
 from servoloop.sim.emulator.board import Board
+from servoloop.sim.emulator.chain import Chain
 from servoloop.sim.emulator.line import Line, Lockstep
 from servoloop.sim.emulator.preset import Preset
 from servoloop.sim.emulator.server import PtyServer
@@ -34,17 +36,53 @@ class WatchedBoard(Board):
         return not self.status & Status.ARMED and not any(self.outputs)
 
 
-class Bench:
-    """The real loop and the real Link plant against the emulator, faster than real time."""
+class WatchedChain(Chain):
+    """The same for a servo bus. `count(Kind.WRITE)` counts writes of goals, so one test can serve every bus."""
 
-    def __init__(self, robot, preset=None, seed=0, **fields):
+    def __init__(self, robot, preset):
+        self.events, self.frames = [], []
+        self.ignore = lambda packet: False
+        super().__init__(robot, preset, self.events.append)
+
+    def answer(self, request):
+        self.frames.append(request)
+        return [] if self.ignore(request) else super().answer(request)
+
+    def written(self, packet):
+        """The name of the register that a packet writes, if it does."""
+        if packet.code not in (Instruction.WRITE, Instruction.SYNC_WRITE):
+            return None
+        return next(name for name, each in self.protocol.registers.items() if each.address == packet.params[0])
+
+    def writes(self):
+        return [name for name in map(self.written, self.frames) if name]
+
+    def count(self, kind):
+        return self.writes().count({Kind.WRITE: "goal"}[kind])
+
+    def each(self, register):
+        return [servo[register] for servo in self.servos.values()]
+
+    @property
+    def is_off(self):
+        return not any(self.each("torque"))
+
+
+def watched(robot, preset):
+    return (WatchedBoard if robot.spec.bus.kind == "link" else WatchedChain)(robot, preset)
+
+
+class Bench:
+    """The real loop and the real plant of the robot's bus against the emulator, faster than real time."""
+
+    def __init__(self, robot, preset=None, seed=0, calibration=None, **fields):
         preset = preset or Preset.model_validate(fields)
-        self.robot, self.board = robot, WatchedBoard(robot, preset)
+        self.robot, self.board = robot, watched(robot, preset)
         self.line = Line(self.board, preset.link, seed)
         self.clock = Lockstep(self.line)
         self.rows = []
         self.each_tick = lambda: None
-        self.plant = LinkPlant(robot.spec, self.clock, self.clock)
+        self.plant = open_plant(robot.spec, self.clock, self.clock, calibration=calibration)
         self.loop = Loop(robot, self.plant, self.clock, self.rows.append, lambda: self.each_tick())
 
     def episode(self, act, **limits):
@@ -67,7 +105,7 @@ class Bench:
 class PtyRig:
     def __init__(self, robot, **fields):
         preset = Preset.model_validate(fields)
-        self.board = WatchedBoard(robot, preset)
+        self.board = watched(robot, preset)
         self.line = Line(self.board, preset.link)
         self._server = PtyServer(self.line)
         self.port = self._server.port

@@ -5,16 +5,14 @@ from pathlib import Path
 from servoloop.controller.child import Parent, run_child
 from servoloop.controller.realtime import real_time_priority
 from servoloop.core.robot import Robot
-from servoloop.sim.emulator.board import Board
-from servoloop.sim.emulator.line import Line
+from servoloop.sim.emulator.line import build_line
 from servoloop.sim.emulator.preset import load_preset
 from servoloop.sim.emulator.server import PtyServer
 
 
 def serve(parent: Parent, folder: str, preset_name: str) -> None:
     robot = Robot.load(Path(folder))
-    preset = load_preset(robot, preset_name)
-    server = PtyServer(Line(Board(robot, preset), preset.link))
+    server = PtyServer(build_line(robot, load_preset(robot, preset_name)))
     with real_time_priority():
         parent.ready(server.port)
         server.serve(until=lambda: parent.listen(0) is None)

@@ -1,13 +1,15 @@
 """Board: the microcontroller's side of the Link protocol, over a Rig."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from servoloop.core.robot import Robot
-from servoloop.hardware.link_frames import VERSION, Frame, Kind, Layout, Status, wrapped
+from servoloop.hardware.link_frames import VERSION, Decoder, Frame, Kind, Layout, Status, wrapped
 from servoloop.sim.emulator.preset import Preset
 from servoloop.sim.emulator.rig import Rig
+
+REBOOT_S = 0.03
 
 
 class Board:
@@ -21,7 +23,15 @@ class Board:
         self.switch_held = False
         self.first_armed_s: float | None = None
         self._faults, self._report = preset.link, report
-        self._watchdog_s = self._fed_s = 0.0
+        self._watchdog_s = self._fed_s = self._deaf_until_s = 0.0
+        self._decoder, self._unended = Decoder(self.layout), b""
+        self._reboot_after_s = preset.link.reboot_after_s
+        self._per_count, self._per_output = (
+            worth * [-1 if name in preset.reversed else 1 for name in names]
+            for worth, names in ((spec.per_count, spec.sensor_names), (spec.per_output, spec.actuator_names))
+        )
+        self._first_micros = preset.link.first_micros
+        self._first_counts = [preset.link.first_counts.get(name, 0) for name in spec.sensor_names]
 
     def advance(self, time_s: float) -> None:
         """Let the rig run until `time_s` after power-on."""
@@ -32,6 +42,8 @@ class Board:
             rig.step()
             if self.switch_held or self.is_due(self._faults.stop_switch_after_s):
                 self.press_stop_switch()
+            if self.is_due(self._reboot_after_s):
+                self.reboot()
             if rig.time_s - self._fed_s >= self._watchdog_s and self.status & Status.ARMED:
                 self._disarm("watchdog", Status.WATCHDOG)
 
@@ -43,6 +55,22 @@ class Board:
 
     def press_stop_switch(self) -> None:
         self._disarm("stop switch", Status.STOP_SWITCH)
+
+    def reboot(self) -> None:
+        """Its clock and its counts start again from zero."""
+        self._disarm("reboot", Status(0))
+        self.status, self._reboot_after_s, self._deaf_until_s = Status(0), None, self.rig.time_s + REBOOT_S
+        self._first_micros = -round(self._deaf_until_s * 1e6)
+        self._first_counts = [-int(count) for count in np.rint(self.rig.values() / self._per_count)]
+
+    def hear(self, data: bytes, time_s: float, damaged: Callable[[bytes], bytes]) -> Iterator[tuple[float, bytes]]:
+        """Take the host's bytes, and yield each reply after the time at which it is sent."""
+        *chunks, unended = (self._unended + data).split(b"\0")
+        self._unended = unended[:1024]
+        for chunk in chunks if self.rig.time_s >= self._deaf_until_s else ():
+            for frame in self._decoder.feed(damaged(chunk + b"\0")):
+                if reply := self.answer(frame):
+                    yield time_s, damaged(reply.encode())
 
     def answer(self, frame: Frame) -> Frame | None:
         spec = self.spec
@@ -75,11 +103,10 @@ class Board:
 
     def _set_outputs(self, outputs: tuple[int, ...]) -> None:
         self.outputs = outputs
-        self.rig.drive(np.array(outputs) * self.spec.per_output)
+        self.rig.drive(np.array(outputs) * self._per_output)
 
     def _state(self) -> bytes:
-        micros = (self._faults.first_micros + round(self.rig.time_s * 1e6)) % 2**32
-        moved = np.rint(self.rig.values() / self.spec.per_count)
-        first = [self._faults.first_counts.get(name, 0) for name in self.spec.sensor_names]
-        counts = [wrapped(start + int(count)) for start, count in zip(first, moved, strict=True)]
+        micros = (self._first_micros + round(self.rig.time_s * 1e6)) % 2**32
+        moved = np.rint(self.rig.values() / self._per_count)
+        counts = [wrapped(start + int(count)) for start, count in zip(self._first_counts, moved, strict=True)]
         return self.layout.state.pack(micros, self.status, *counts, *self.outputs)

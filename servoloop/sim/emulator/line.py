@@ -1,40 +1,63 @@
-"""Line: the cable to a Board, with its faults, and a way to run a host over it in lockstep."""
+"""Line: the cable to an emulated robot, with its faults, and a way to run a host over it in lockstep."""
 
+import math
 import random
 from collections import deque
+from collections.abc import Callable
 
-from servoloop.hardware.link_frames import Decoder
+from servoloop.core.errors import InputError
+from servoloop.core.robot import Robot
+from servoloop.core.spec import SERVO_BUSES
+from servoloop.hardware.buses import require_bus
 from servoloop.sim.emulator.board import Board
-from servoloop.sim.emulator.preset import LinkFaults
+from servoloop.sim.emulator.chain import Chain
+from servoloop.sim.emulator.preset import LinkFaults, Preset
+
+
+def build_line(robot: Robot, preset: Preset, seed: int = 0, report: Callable[[str], None] = lambda _: None) -> "Line":
+    """The emulator for the robot's bus. `report` hears when it starts and stops driving."""
+    kind = robot.spec.bus.kind
+    require_bus(kind)
+    if kind not in ("link", *SERVO_BUSES):
+        raise InputError(f'the emulator does not speak the "{kind}" bus. Give the port of a real robot.')
+    return Line((Board if kind == "link" else Chain)(robot, preset, report), preset.link, seed)
 
 
 class Line:
-    def __init__(self, board: Board, faults: LinkFaults, seed: int = 0) -> None:
+    def __init__(self, board: Board | Chain, faults: LinkFaults, seed: int = 0) -> None:
         self.board, self.faults = board, faults
         self.cut = False
+        self.host_baud: int | None = board.spec.bus.baud
         self._random = random.Random(seed)
-        self._decoder = Decoder(board.layout)
         self._booted_s: float | None = None
-        self._unended = b""
         self._replies: deque[tuple[float, bytes]] = deque()
 
+    @property
+    def next_due_s(self) -> float:
+        return self._replies[0][0] if self._replies else math.inf
+
     def exchange(self, data: bytes, time_s: float) -> bytes:
-        """Take the host's bytes at `time_s` after power-on, and return the board's that are due."""
+        """Take the host's bytes at `time_s` after power-on, and return the robot's that are due."""
+        faults = self.faults
         self.board.advance(time_s)
-        if self.cut or self.board.is_due(self.faults.silent_after_s):
+        if self.cut or self.board.is_due(faults.silent_after_s):
+            self._replies.clear()
             return b""
         if data and self._booted_s is None:
-            self._booted_s = time_s + self.faults.boot_s
+            self._booted_s = time_s + faults.boot_s
         if data and self._booted_s is not None and time_s < self._booted_s:
             return self._random.randbytes(40)
-        *chunks, unended = (self._unended + data).split(b"\0")
-        self._unended = unended[:1024]
-        for chunk in chunks:
-            for frame in self._decoder.feed(self._damaged(chunk + b"\0")):
-                if reply := self.board.answer(frame):
-                    self._replies.append((time_s + self.faults.latency_ms / 1000, self._damaged(reply.encode())))
+        if data and faults.echo:
+            self._replies.append((time_s + faults.latency_ms / 1000, data))
+        if data and faults.baud in (None, self.host_baud):
+            for sent_s, reply in self.board.hear(data, time_s, self._damaged):
+                due_s = sent_s + faults.latency_ms / 1000
+                cut = self._random.randrange(1, len(reply)) if faults.split_ms else len(reply)
+                self._replies.append((due_s, reply[:cut]))
+                if reply[cut:]:
+                    self._replies.append((due_s + faults.split_ms / 1000, reply[cut:]))
         due = b""
-        while self._replies and self._replies[0][0] <= time_s:
+        while self.next_due_s <= time_s:
             due += self._replies.popleft()[1]
         return due
 
@@ -68,6 +91,6 @@ class Lockstep:
 
     def receive(self, deadline: float) -> bytes:
         while not self._arrived and self._now < deadline:
-            self.sleep_until(min(deadline, self._now + self.line.board.rig.step_s))
+            self.sleep_until(min(deadline, self.line.next_due_s, self._now + self.line.board.rig.step_s))
         arrived, self._arrived = self._arrived, b""
         return arrived

@@ -2,11 +2,14 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, Strict
 
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
 from servoloop.core.validation import Count, NonNegative, Positive, Share, Table, Whole, read_toml, suggest, validate
+
+Byte = Annotated[Whole, Field(ge=0, le=255)]
+Position = Annotated[Whole, Field(ge=0, lt=4096)]
 
 
 class Cogging(Table):
@@ -23,9 +26,43 @@ class LinkFaults(Table):
     """From the first byte that it gets, the board prints noise for this long."""
     silent_after_s: NonNegative | None = None
     stop_switch_after_s: NonNegative | None = None
-    """Both count from the first ARM."""
+    reboot_after_s: NonNegative | None = None
+    """These three count from the first arming."""
+    echo: bool = False
+    """The adapter hands the host its own bytes back."""
+    split_ms: NonNegative = 0.0
+    """Each reply is cut in two, and its second part comes this much later."""
+    baud: Count | None = None
+    """The robot talks at this rate, and is deaf to any other. Without it, every rate works."""
     first_micros: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     first_counts: dict[str, Whole] = Field(default_factory=dict)
+
+
+class ServoBuild(Table):
+    """How one servo was mounted and set up."""
+
+    zero_count: Position | None = None
+    id: Annotated[Whole, Field(ge=0, le=252)] | None = None
+    model: Annotated[Whole, Field(ge=0, lt=2**16)] | None = None
+    mode: Byte | None = None
+    offset: Annotated[Whole, Field(gt=-2048, lt=2048)] | None = None
+    limits: Annotated[tuple[Position, Position], Strict(False)] | None = None
+
+    def registers(self) -> dict[str, int]:
+        limits = dict(zip(("lowest", "highest"), self.limits or (), strict=False))
+        return self.model_dump(exclude={"zero_count", "limits"}, exclude_none=True) | limits
+
+
+class ServoFaults(Table):
+    after_s: NonNegative | None = None
+    """From the first arming. Without it, the faults are there from power-on."""
+    missing: bool = False
+    celsius: Byte | None = None
+    volts: Annotated[NonNegative, Field(le=25)] | None = None
+    bits: Byte = 0
+    """Of the fault register. Any of them turns torque off."""
+    reboot_s: NonNegative | None = None
+    """It restarts, limp, and is deaf for this long."""
 
 
 class Preset(Table):
@@ -38,6 +75,14 @@ class Preset(Table):
     spring: dict[str, NonNegative] = Field(default_factory=dict)
     cogging: dict[str, Cogging] = Field(default_factory=dict)
     start: dict[str, float] = Field(default_factory=dict)
+    backlash: NonNegative = 0.0
+    """The play in each servo's gears, within which it exerts no force."""
+    goal_slew: Positive = 5.2
+    """How fast a servo's own target follows its goal, per second."""
+    reversed: list[str] = Field(default_factory=list)
+    """The sensors, motors and servos that are wired or mounted the other way round."""
+    servos: dict[str, ServoBuild] = Field(default_factory=dict)
+    faults: dict[str, ServoFaults] = Field(default_factory=dict)
     link: LinkFaults = LinkFaults()
 
 

@@ -6,7 +6,7 @@ from collections import deque
 import mujoco
 import numpy as np
 
-from servoloop.core.arrays import Array
+from servoloop.core.arrays import Array, Mask
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
 from servoloop.sim.emulator.preset import Preset
@@ -45,6 +45,16 @@ class Rig:
             if each.travel and each.sensor
         ]
         self._coming: deque[tuple[float, Array]] = deque()
+        spec = robot.spec
+        self._is_servo, servos = spec.positional, [each for each in spec.actuators if each.mode == "position"]
+        self._servos = np.array([model.find("actuator", each.name) for each in servos], dtype=int)
+        self._servo_controls = np.array(self._controls)[self._is_servo]
+        self._shafts = np.array([model.position(str(each.sensor)) for each in servos], dtype=int)
+        self._shaft_dofs = np.array([model.dof(str(each.sensor)) for each in servos], dtype=int)
+        model.mj.actuator_forcerange[self._servos] *= preset.motor
+        self._gains, self._biases = model.mj.actuator_gainprm[self._servos], model.mj.actuator_biasprm[self._servos]
+        self._goals, self._targets = self.data.qpos[self._shafts], self.data.qpos[self._shafts]
+        self._powered = np.ones(len(servos), dtype=bool)
 
     def values(self) -> Array:
         """[sensors], before they are rounded to counts."""
@@ -55,14 +65,45 @@ class Rig:
         """Stand in for an operator who holds the robot in its start pose."""
         self.data.qpos[:], self.data.qvel[:] = self._start, 0.0
 
+    def place(self, joint: str, position: float) -> None:
+        """Stand in for an operator who moves one joint, and takes that for the start pose."""
+        self._start[self.model.position(joint)] = self.data.qpos[self.model.position(joint)] = position
+
     def drive(self, commands: Array) -> None:
-        felt = np.sign(commands) * np.maximum(np.abs(commands) - self._preset.dead_band, 0)
+        """[actuators]: a drive's volts, torque or force, and a servo's goal."""
+        felt = np.sign(commands) * np.maximum(np.abs(commands) - self._preset.dead_band * ~self._is_servo, 0)
         self._coming.append((self.time_s + self._preset.delay_ms / 1000, felt))
+
+    def power(self, powered: Mask) -> None:
+        """Turn each servo's torque on or off, after its goal was given. They start on."""
+        waking = powered & ~self._powered
+        self._targets[waking] = self.data.qpos[self._shafts[waking]]
+        if waking.any() and self._coming:
+            # Goals from before it woke, which are still on their way, were never acted on.
+            self._goals[waking] = self._targets[waking]
+            for _, commands in list(self._coming)[:-1]:
+                commands[np.flatnonzero(self._is_servo)[waking]] = self._targets[waking]
+        self._powered = powered
+        self.model.mj.actuator_gainprm[self._servos] = self._gains * powered[:, None]
+        self.model.mj.actuator_biasprm[self._servos] = self._biases * powered[:, None]
+
+    def efforts(self) -> tuple[Array, Array]:
+        """Each servo's speed, and its force as a share of its most."""
+        most = self.model.mj.actuator_forcerange[self._servos, 1]
+        return self.data.qvel[self._shaft_dofs], self.data.qfrc_actuator[self._shaft_dofs] / np.where(
+            most, most, np.inf
+        )
 
     def step(self) -> None:
         data = self.data
         while self._coming and self._coming[0][0] < self.time_s + self.step_s / 2:
-            data.ctrl[self._controls] = self._coming.popleft()[1]
+            data.ctrl[self._controls] = commands = self._coming.popleft()[1]
+            self._goals = commands[self._is_servo]
+        if len(self._servos):
+            slew, play = self._preset.goal_slew * self.step_s, self._preset.backlash / 2
+            self._targets += np.minimum(np.maximum(self._goals - self._targets, -slew), slew)
+            slack = np.minimum(np.maximum(self._targets - data.qpos[self._shafts], -play), play)
+            data.ctrl[self._servo_controls] = self._targets - slack
         for position, dof, cogging in self._cogging:
             data.qfrc_applied[dof] = cogging.torque * math.sin(cogging.per_turn * data.qpos[position])
         mujoco.mj_step(self.model.mj, data)

@@ -2,6 +2,7 @@
 
 import os
 import select
+import termios
 import time
 import tty
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from contextlib import suppress
 from servoloop.sim.emulator.line import Line
 
 IDLE_S = 0.002
+BAUDS = {getattr(termios, name): int(name[1:]) for name in dir(termios) if name[0] == "B" and name[1:].isdigit()}
 
 
 class PtyServer:
@@ -26,7 +28,10 @@ class PtyServer:
         started = time.monotonic()
         try:
             while not until():
-                readable = select.select([self._near], [], [], IDLE_S)[0]
+                wait_s = min(IDLE_S, max(0.0, started + self.line.next_due_s - time.monotonic()))
+                readable = select.select([self._near], [], [], wait_s)[0]
+                if readable and self.line.faults.baud:
+                    self.line.host_baud = BAUDS.get(termios.tcgetattr(self._far)[5])
                 reply = self.line.exchange(os.read(self._near, 4096) if readable else b"", time.monotonic() - started)
                 with suppress(BlockingIOError):  # A UART, too, drops what nobody reads.
                     os.write(self._near, reply)

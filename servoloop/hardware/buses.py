@@ -1,0 +1,64 @@
+"""Finds the Plant for a robot file's `bus.kind`: one of ours, or one that another package adds."""
+
+from collections.abc import Callable
+from importlib.metadata import entry_points
+
+from servoloop.core.clock import Clock
+from servoloop.core.errors import InputError, ServoloopError, describe
+from servoloop.core.plant import SerialPlant
+from servoloop.core.spec import RobotSpec
+from servoloop.core.validation import suggest
+from servoloop.hardware.calibration import Calibration
+from servoloop.hardware.link import LinkPlant
+from servoloop.hardware.servos import ServoPlant
+from servoloop.hardware.wire import Wire
+
+GROUP = "servoloop.buses"
+BUILT_IN: dict[str, type[LinkPlant] | type[ServoPlant]] = {
+    "link": LinkPlant,
+    "feetech": ServoPlant,
+    "dynamixel": ServoPlant,
+}
+MEMBERS = ("read", "write", "arm", "disarm", "shift_zero", "notes")
+
+
+def open_plant(
+    spec: RobotSpec,
+    wire: Wire,
+    clock: Clock,
+    check: Callable[[], None] = lambda: None,
+    calibration: Calibration | None = None,
+) -> SerialPlant:
+    """Connect to the robot, with nothing armed. `check` may raise to give up waiting."""
+    kind = spec.bus.kind
+    if kind in BUILT_IN:
+        return BUILT_IN[kind](spec, wire, clock, check, calibration)
+    build = added_bus(kind)
+    if calibration:
+        raise InputError(f'the "{kind}" bus takes no calibration file. Use "bus.options".')
+    try:
+        plant = build(spec, wire, clock)
+    except ServoloopError:
+        raise
+    except Exception as error:
+        raise InputError(f'the "{kind}" bus cannot connect: {describe(error)}') from error
+    if lacking := [name for name in MEMBERS if not hasattr(plant, name)]:
+        raise InputError(f'the plant of the "{kind}" bus has no `{lacking[0]}`. Add it.')
+    return plant
+
+
+def require_bus(kind: str) -> None:
+    """Refuse an unknown bus, before any port is opened."""
+    if kind not in BUILT_IN:
+        added_bus(kind)
+
+
+def added_bus(kind: str) -> Callable[[RobotSpec, Wire, Clock], SerialPlant]:
+    added = {each.name.lower(): each for each in entry_points(group=GROUP)}
+    if kind not in added:
+        raise InputError(f'"bus.kind": no installed package has a bus "{kind}". {suggest(kind, [*BUILT_IN, *added])}')
+    try:
+        build: Callable[[RobotSpec, Wire, Clock], SerialPlant] = added[kind].load()
+    except Exception as error:
+        raise InputError(f'cannot load the "{kind}" bus from {added[kind].value}: {describe(error)}') from error
+    return build

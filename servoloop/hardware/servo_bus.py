@@ -1,0 +1,93 @@
+"""ServoBus: reads and writes the registers of several servos at once."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from servoloop.core.clock import Clock
+from servoloop.hardware.dynamixel import DYNAMIXEL
+from servoloop.hardware.feetech import FEETECH
+from servoloop.hardware.servo_protocol import Decoder, ServoProtocol
+from servoloop.hardware.wire import TURNAROUND_S, Wire
+
+PROTOCOLS = {protocol.name: protocol for protocol in (FEETECH, DYNAMIXEL)}
+TAGS = 6
+SLOW_ADAPTER_S = 0.04
+"""Enough for an adapter that holds bytes for 16 ms, on a busy computer."""
+
+Values = dict[str, int]
+"""One servo's registers, by name."""
+
+
+class Probe(NamedTuple):
+    replies: list[Values]
+    garbled: bool
+    """Something answered, but no packet was sound."""
+    echoed: bool
+
+
+class ServoBus:
+    """It reads only by sync read, which is a broadcast, so an adapter's echo can never pass for a servo's reply."""
+
+    def __init__(self, protocol: ServoProtocol, wire: Wire, clock: Clock, baud: int) -> None:
+        self.protocol, self.name, self.clock = protocol, wire.name, clock
+        self._wire, self._byte_s = wire, 10 / baud
+        self._end = max(each.address + each.size for each in protocol.registers.values())
+        self._tag = 0
+
+    def write(self, name: str, values: Mapping[int, int]) -> None:
+        if values:
+            self._wire.send(self.protocol.encode(self.protocol.sync_write(name, values)))
+
+    def states(self, ids: Sequence[int], deadline: float) -> dict[int, Values]:
+        """The registers from "torque" on, of the servos that answer by `deadline`. The others are asked again."""
+        # Replies carry no sequence number. Each read starts at another address, so their length serves as one.
+        self._tag = (self._tag + 1) % TAGS
+        first = self.protocol.registers["torque"].address - self._tag
+        found: dict[int, Values] = {}
+        waiting, decoder = list(ids), Decoder(self.protocol)
+        self._wire.receive(-1.0)
+        while True:
+            self._ask(waiting, first)
+            until = min(deadline, self.clock.now() + self.wire_s(len(waiting), first) + TURNAROUND_S)
+            while True:
+                found |= self._replies(decoder, self._wire.receive(until), waiting, first)
+                if len(found) == len(ids) or self.clock.now() >= until:
+                    break
+            waiting = [servo for servo in waiting if servo not in found]
+            if not waiting or self.clock.now() >= deadline:
+                return found
+            # Each servo waits for the one before it, so one that is gone must not stay at the front.
+            waiting = waiting[1:] + waiting[:1]
+
+    def probe(self, servo: int, patience_s: float = SLOW_ADAPTER_S, whole: bool = True) -> Probe:
+        """Ask one id, once, for all its registers or only the last, and listen on for a second answer."""
+        first = 0 if whole else self._end - 1
+        self._wire.receive(-1.0)
+        request, heard, decoder = self._ask([servo], first), b"", Decoder(self.protocol)
+        replies: list[Values] = []
+        until = self.clock.now() + self.wire_s(1, first) + patience_s
+        while self.clock.now() < until:
+            heard += (data := self._wire.receive(until))
+            replies += [values for _, values in self._replies(decoder, data, [servo], first)]
+            if replies:
+                until = min(until, self.clock.now() + self.wire_s(1, first) + TURNAROUND_S)
+        return Probe(replies, not replies and len(heard.replace(request, b"")) > self._end - first, request in heard)
+
+    def wire_s(self, servos: int, first: int | None = None) -> float:
+        """How long a read of so many servos keeps the wire busy."""
+        length = self._end - (self.protocol.registers["torque"].address - TAGS if first is None else first)
+        framing = 2 * len(self.protocol.header) + 3
+        return (framing + 4 + servos * (framing + length)) * self._byte_s + servos * self.protocol.reply_delay_s
+
+    def _ask(self, ids: Sequence[int], first: int) -> bytes:
+        request = self.protocol.encode(self.protocol.sync_read(ids, first, self._end - first))
+        self._wire.send(request)
+        return request
+
+    def _replies(self, decoder: Decoder, data: bytes, ids: Sequence[int], first: int) -> list[tuple[int, Values]]:
+        registers = self.protocol.registers.items()
+        return [
+            (packet.id, {name: each.unpack(packet.params, first) for name, each in registers if each.address >= first})
+            for packet in decoder.feed(data)
+            if packet.id in ids and len(packet.params) == self._end - first
+        ]
