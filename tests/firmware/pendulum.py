@@ -12,6 +12,8 @@ from tests.firmware.uno import REPLY_S
 class Pendulum:
     """Stands where the emulator's Line does, so that Lockstep and PtyServer can serve it."""
 
+    next_due_s = np.inf  # `exchange` returns each reply with its request, so none is ever pending.
+
     def __init__(self, uno, robot):
         self.uno, self.rig = uno, Rig(robot, Preset())
         self.board = SimpleNamespace(rig=self.rig)

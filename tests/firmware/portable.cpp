@@ -1,5 +1,6 @@
 // The library on a robot of another shape, built with no Arduino and no AVR code.
-// A line in is "MICROS SWITCH BYTE...", and a line out is "ARMED OUTPUT OUTPUT BYTE...", all in decimal.
+// A line in is "MICROS BYTE...", and a line out is "ARMED OUTPUT OUTPUT BYTE...", all in decimal.
+// Among the bytes in, -N lets N microseconds pass in the middle of a poll.
 
 #include <ServoloopLink.h>
 
@@ -12,7 +13,7 @@ struct Rover {
 
   int16_t cap(uint8_t actuator) { return servoloop::output_for(actuator == 0 ? 6 : 30, 24); }
   uint32_t now_us() { return micros; }
-  bool stop_pressed() { return pressed; }
+  bool stop_pressed() { return false; }
 
   void sample(int32_t* counts) {
     counts[0] = INT32_MIN;
@@ -26,7 +27,11 @@ struct Rover {
 
   int receive() {
     int byte;
-    return line >> byte ? byte : -1;
+    while (line >> byte) {
+      if (byte >= 0) return byte;
+      micros -= byte;
+    }
+    return -1;
   }
 
   void send(const uint8_t* bytes, uint8_t size) {
@@ -34,7 +39,6 @@ struct Rover {
   }
 
   uint32_t micros = 0;
-  bool pressed = false;
   std::istringstream line;
   std::string pins = "0 0 0", sent;
 };
@@ -44,7 +48,7 @@ int main() {
   servoloop::Link<Rover> host(rover, "rover");
   for (std::string text; std::getline(std::cin, text); rover.sent.clear()) {
     rover.line = std::istringstream(text);
-    rover.line >> rover.micros >> rover.pressed;
+    rover.line >> rover.micros;
     while (rover.line) host.poll();
     std::cout << rover.pins << rover.sent << "\n";
   }

@@ -22,7 +22,7 @@ def write(*outputs):
 
 def play(program, *moments):
     """For each (micros, bytes), the (armed, output, output) last driven and the frames sent back."""
-    text = "".join(f"{micros % 2**32} 0 {' '.join(map(str, data))}\n" for micros, data in moments)
+    text = "".join(f"{micros % 2**32} {' '.join(map(str, data))}\n" for micros, data in moments)
     done = subprocess.run([program], input=text, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     lines = [[int(word) for word in line.split()] for line in done.stdout.splitlines()]
@@ -44,6 +44,11 @@ def test_the_watchdog_is_exact_to_the_microsecond_also_when_the_clock_wraps(port
     end = start + 1000 * ms
     played = play(portable, (start, arm(asked_ms) + write(5, 6)), (start + 1, b""), (end - 1, b""), (end, write(7, 8)))
     assert [pins for pins, _ in played] == [(1, 5, 6)] * 3 + [(0, 0, 0)]
+
+
+@pytest.mark.parametrize(("late_us", "pins"), [(999, (1, 7, 8)), (1000, (0, 0, 0))])
+def test_a_write_cannot_feed_a_watchdog_that_ran_out_during_the_same_poll(portable, late_us, pins):
+    assert play(portable, (0, arm(1)), (0, [-late_us, *write(7, 8)]))[-1][0] == pins
 
 
 def test_it_answers_just_the_requests_that_the_hosts_own_decoder_finds_in_a_damaged_stream(portable):

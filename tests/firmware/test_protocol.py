@@ -89,7 +89,7 @@ def test_it_recovers_by_the_next_whole_frame_after_noise(uno):
     assert all(pins.is_off for pins in uno.history)
 
 
-def test_no_edge_is_lost_and_no_reading_is_torn_while_the_link_is_busy(uno):
+def test_no_edge_is_lost_while_the_link_is_busy(uno):
     """Both encoders at up to 40,000 edges a second, which is 120 rad/s."""
     chance, counts = random.Random(0), [0, 0]
     uno.arm()
@@ -107,6 +107,13 @@ def test_no_edge_is_lost_and_no_reading_is_torn_while_the_link_is_busy(uno):
             for seen, start, move in zip(LAYOUT.state.unpack(reply.body)[2:4], began, moves, strict=True):
                 assert seen == pytest.approx(start + min(share, 1) * move, abs=30)
         assert uno.read()[1:4] == (Status.ARMED, *counts)
+
+
+def test_an_edge_at_any_moment_of_a_read_never_tears_the_count(uno):
+    """Between 0 and -1 all four bytes change."""
+    for step in range(1, 1200):
+        uno.turn(0, -(step % 2), within_s=step * 0.5e-6)
+        assert uno.read().arm in (0, -1)
 
 
 def test_counts_run_past_sixteen_bits(uno):
