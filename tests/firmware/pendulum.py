@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from servoloop.sim.emulator.preset import Preset
+from servoloop.sim.emulator.preset import LinkFaults, Preset
 from servoloop.sim.emulator.rig import Rig
 from tests.firmware.uno import REPLY_S
 
@@ -12,6 +12,7 @@ from tests.firmware.uno import REPLY_S
 class Pendulum:
     """Stands where the emulator's Line does, so that Lockstep and PtyServer can serve it."""
 
+    faults = LinkFaults()
     next_due_s = np.inf  # `exchange` returns each reply with its request, so none is ever pending.
 
     def __init__(self, uno, robot):

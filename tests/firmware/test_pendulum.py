@@ -21,7 +21,7 @@ def pendulum(unpowered, furuta):
 
 
 def test_an_exported_policy_swings_up_and_balances_with_deploy_over_a_pty(cli, trained, pendulum):
-    assert cli.run("export", trained, "--out", "exported.onnx").code == 0
+    exported = trained / "policy.onnx"
     server, unplugged = PtyServer(pendulum), threading.Event()
 
     def serve():
@@ -31,7 +31,7 @@ def test_an_exported_policy_swings_up_and_balances_with_deploy_over_a_pty(cli, t
     with ThreadPoolExecutor() as pool:
         serving = pool.submit(serve)
         try:
-            code, result, stderr = cli.run("deploy", "exported.onnx", "--port", server.port, "--episodes", 1, "--yes")
+            code, result, stderr = cli.run("deploy", exported, "--port", server.port, "--episodes", 1, "--yes")
         finally:
             unplugged.set()
         serving.result()
