@@ -5,7 +5,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn, get_args, get_origin
 
 import servoloop
 from servoloop import workflows
@@ -21,6 +21,10 @@ COMMANDS: dict[str, Callable[..., workflows.Result]] = {
     "finetune": workflows.finetune,
     "log": workflows.log,
     "identify": workflows.identify,
+    "init": workflows.init,
+    "check": workflows.check,
+    "report": workflows.report,
+    "agent": workflows.agent,
     "doctor": workflows.doctor,
     "calibrate": workflows.calibrate,
 }
@@ -44,13 +48,13 @@ def parse(arguments: Sequence[str]) -> partial[workflows.Result]:
     values, unknown = parser.parse_known_args(arguments)
     function = COMMANDS[values.command]
     parameters = inspect.signature(function).parameters
-    positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY]
+    positional = [name for name, each in parameters.items() if each.kind is not each.KEYWORD_ONLY]
     if unknown:
         flags = [_flag(name) for name in (*parameters, "json") if name not in positional]
         hint = "".join(f"Did you mean {flag}? " for flag in difflib.get_close_matches(unknown[0], flags, n=1))
         raise InputError(f'unknown argument "{unknown[0]}". {hint}See `servoloop {values.command} --help`.')
     keywords = {name: getattr(values, name) for name in parameters if name not in positional}
-    return partial(function, *(getattr(values, name) for name in positional), **keywords)
+    return partial(function, *(value for name in positional for value in getattr(values, name)), **keywords)
 
 
 def _flag(name: str) -> str:
@@ -61,8 +65,11 @@ def _add(parser: argparse.ArgumentParser, parameter: inspect.Parameter) -> None:
     """The annotation is Annotated[type, help], and a union's first member is the type to parse."""
     annotation, text = get_args(parameter.annotation)
     kind: Any = (get_args(annotation) or [annotation])[0]
-    if parameter.kind is parameter.POSITIONAL_ONLY:
-        parser.add_argument(parameter.name, metavar=parameter.name.upper(), help=text)
+    if parameter.kind is not parameter.KEYWORD_ONLY:
+        count: int | str = "+" if parameter.kind is parameter.VAR_POSITIONAL else 1
+        parser.add_argument(parameter.name, metavar=parameter.name.upper(), nargs=count, help=text)
+    elif get_origin(annotation) is Sequence:
+        parser.add_argument(_flag(parameter.name), nargs="+", default=(), metavar="RUN", help=text)
     elif kind is bool:
         parser.add_argument(_flag(parameter.name), action="store_true", help=text)
     else:

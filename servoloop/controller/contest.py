@@ -60,10 +60,19 @@ class Contest:
         self.challenger: Policy | None = None
         self.vouched: set[int] = set()
         """The versions that succeed in the twin."""
+        self.working = False
+        """The best policy goes on driving for as long as it succeeds."""
         self._slump = 0
 
+    def forget(self) -> None:
+        """What was measured was measured on another robot."""
+        self.episodes, self.challenger, self.vouched = [], None, set()
+
+    def trials(self, version: int) -> list[Episode]:
+        return [each for each in self.episodes if each.version == version and each.phase == Phase.POLICY]
+
     def standing(self, version: int) -> Standing:
-        trials = [each for each in self.episodes if each.version == version and each.phase == Phase.POLICY]
+        trials = self.trials(version)
         return Standing([each.total_reward for each in trials], sum(each.success for each in trials))
 
     @property
@@ -83,7 +92,7 @@ class Contest:
             return self.challenger
         explored_lately = any(each.phase == Phase.EXPLORE for each in self.episodes[-UNAIDED_PROOF:])
         worth_proving = explored_lately or self.best.manifest.version in self.vouched
-        return self.best if self.leading.flawless and worth_proving and not self.proved else None
+        return self.best if self.leading.flawless and (self.working or worth_proving) else None
 
     def enter(self, policy: Policy, episode: Episode) -> bool:
         """Take in an episode's result. True when the learner has slumped, and should go back to the best policy."""

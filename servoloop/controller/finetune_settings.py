@@ -6,12 +6,17 @@ from pydantic import Field
 
 from servoloop.core.validation import AnyCase, Count, NonNegative, Positive, Seed, Share, Table, Threads
 
+FROM_SCRATCH = {"robot_seconds": 1200.0, "exploration": 1.0, "actor_lr": 1e-3, "updates_per_step": 2.0}
+"""The defaults that differ when there is no run to start from."""
+
 
 class FinetuneSettings(Table):
     algo: Annotated[Literal["sac", "online"], AnyCase] = "sac"
     robot_seconds: Positive = 360.0
     seed: Seed = 0
     threads: Threads = 1
+    data: list[str] = Field(default_factory=list)
+    """Earlier runs, whose logs are learned from too."""
     trials: Count = 2
     """The episodes that a policy needs on the robot to become the best, and, if all succeed, to end the run."""
     exploration: Annotated[NonNegative, Field(le=2)] = 0.5

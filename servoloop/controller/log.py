@@ -11,9 +11,12 @@ from typing import Any
 
 from servoloop.core.errors import InputError
 from servoloop.core.files import replacing
-from servoloop.core.steps import Ending, Phase, Steps
+from servoloop.core.robot import Robot
+from servoloop.core.spec import RobotSpec
+from servoloop.core.steps import Ending, Phase, Steps, Transitions
 
 FORMAT = 1
+PART_ROWS = 50_000
 APPLICATION_ID = int.from_bytes(b"SVLP")
 
 
@@ -40,10 +43,14 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     }
 
 
+def _quoted(column: str) -> str:
+    return '"{}"'.format(column.replace('"', '""'))
+
+
 class LogWriter:
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
         """Start a log, or go on with the one at `path`."""
-        quoted = ", ".join('"{}"'.format(name.replace('"', '""')) for name in columns)
+        quoted = ", ".join(map(_quoted, columns))
         if not path.exists():
             with replacing(path) as partial, closing(sqlite3.connect(partial)) as new:
                 new.execute(f"PRAGMA application_id = {APPLICATION_ID}")
@@ -77,9 +84,53 @@ class Log:
         with self._query("SELECT count(*) FROM steps") as cursor:
             return int(cursor.fetchone()[0])
 
-    def steps(self, first: int = 1) -> Steps:
-        with self._query("SELECT * FROM steps WHERE step >= ? ORDER BY step", first) as cursor:
-            return Steps([each[0] for each in cursor.description], cursor.fetchall())
+    def steps(self, first: int = 1, most: int = -1) -> Steps:
+        return self._steps("SELECT * FROM steps WHERE step >= ? ORDER BY step LIMIT ?", first, most)
+
+    def episode_steps(self, episode: int, most: int) -> Steps:
+        return self._steps("SELECT * FROM steps WHERE episode = ? ORDER BY step LIMIT ?", episode, most)
+
+    def transitions(self, robot: Robot) -> Iterator[Transitions]:
+        """All of them, in parts, so that memory stays small. The last of each part counts as cut."""
+        reach = robot.spec.episode.history
+        for first in range(1, self.count() + 1, PART_ROWS):
+            yield self.steps(first - reach, PART_ROWS + 1 + min(reach, first - 1)).transitions(robot)
+
+    def last_acting_episode(self) -> int | None:
+        """The last that ran to its end or, failing that, in which a policy acted at all."""
+        query = """SELECT coalesce(max(CASE WHEN success IS NOT NULL THEN episode END), max(episode))
+                   FROM steps WHERE phase IN (?, ?)"""
+        with self._query(query, Phase.POLICY, Phase.EXPLORE) as cursor:
+            episode: int | None = cursor.fetchone()[0]
+            return episode
+
+    def last_episode_start(self) -> int:
+        query = "SELECT coalesce(min(step), 1) FROM steps WHERE episode = (SELECT max(episode) FROM steps)"
+        with self._query(query) as cursor:
+            return int(cursor.fetchone()[0])
+
+    def lateness(self) -> list[tuple[float, int]]:
+        """How many ticks began late by each whole number of microseconds."""
+        with self._query("SELECT max(1, round(late_us)) AS late, count(*) FROM steps GROUP BY late") as cursor:
+            return cursor.fetchall()
+
+    def guard_events(self, spec: RobotSpec) -> dict[str, int]:
+        counts = {
+            "ticks missed": "max(0, tick - lag(tick, 1, tick) OVER run - 1)",
+            "ticks of braking before a stop": f"phase = '{Phase.BRAKE}'",
+            "episodes that left the task's range": f"ended = '{Ending.TERMINATED}'",
+            "episodes cut short": f"ended = '{Ending.STOPPED}'",
+        }
+        for actuator in spec.actuators:
+            asked, got = _quoted(f"proposed.{actuator.name}"), _quoted(f"applied.{actuator.name}")
+            if actuator.mode == "position":
+                got = f"({got} - lag({got}) OVER run) * {spec.rate_hz!r}"
+            acting = f"phase IN ('{Phase.POLICY}', '{Phase.EXPLORE}')"
+            counts[f"actions for {actuator.name} that the Guard changed"] = f"{acting} AND abs({asked} - {got}) > 1e-4"
+        each = ", ".join(f"{count} AS c{index}" for index, count in enumerate(counts.values()))
+        totals = ", ".join(f"total(c{index})" for index in range(len(counts)))
+        with self._query(f"SELECT {totals} FROM (SELECT {each} FROM steps WINDOW run AS (ORDER BY step))") as cursor:
+            return dict(zip(counts, map(int, cursor.fetchone()), strict=True))
 
     def episodes(self) -> list[Episode]:
         query = """SELECT max(policy_version), max(phase), total(reward), max(success) FROM steps
@@ -106,6 +157,10 @@ class Log:
             writer = csv.writer(file)
             writer.writerow(each[0] for each in cursor.description)
             writer.writerows(cursor)
+
+    def _steps(self, query: str, *values: Any) -> Steps:
+        with self._query(query, *values) as cursor:
+            return Steps([each[0] for each in cursor.description], cursor.fetchall())
 
     @contextmanager
     def _query(self, query: str, *values: Any) -> Iterator[sqlite3.Cursor]:

@@ -26,6 +26,8 @@ NUDGE_SHARE, NUDGE_S, NUDGE_TRAVEL = 0.3, 0.5, 0.08
 THE_ROBOT = np.ones(1, dtype=bool)
 
 Act = Callable[[Array], Array]
+Watch = Callable[[Row, Array], None]
+"""Sees each step's Row and the observation that it led to. It may end the episode, by setting the Row's `ended`."""
 
 
 class Loop:
@@ -42,14 +44,27 @@ class Loop:
         self.steps = 0
         self.episodes_begun = 0
         self.armed_s = 0.0
+        self.goal: Array | None = None
+        """Stands in for the goals that the task would draw. Another thread may set it, and `leaving`."""
+        self.leaving = False
+        """Ends the episode in an orderly way."""
+        self.endless = False
+        """Episodes have no time limit."""
+        self.on_target = False
         self._version = 0
         self._armed = False
         self._unchecked = [index for index, each in enumerate(robot.spec.actuators) if each.travel]
-        self._readings: Readings
+        self.readings: Readings
         self._row: Row | None = None  # The last tick's, which waits for its outcome.
 
     def episode(
-        self, act: Act, phase: Phase, version: int, act_within_s: float = math.inf, armed_within_s: float = math.inf
+        self,
+        act: Act,
+        phase: Phase,
+        version: int,
+        act_within_s: float = math.inf,
+        armed_within_s: float = math.inf,
+        watch: Watch | None = None,
     ) -> Episode | None:
         """Arm, reset, act, bring the robot to rest, and disarm. None if a time limit cut the episode short.
 
@@ -58,6 +73,8 @@ class Loop:
         by_hand = self._spec.episode.reset_by_hand
         if by_hand:
             self._await_hand()
+        if self.leaving:
+            return None
         now = self._clock.now()
         reset_until = now + armed_within_s - BRAKE_S - 4 * self._spec.period_s
         self._version = version
@@ -65,7 +82,7 @@ class Loop:
         with no_collection(), self._arming():
             until = min(now + act_within_s, reset_until)
             ready = self._settle_by_hand() if by_hand else self._check_directions(until) and self._reset(until)
-            result = self._act(act, phase, until) if ready else None
+            result = self._act(act, phase, until, watch) if ready else None
             if by_hand or not self._reset(until=reset_until):
                 self._brake()
         return result
@@ -132,13 +149,13 @@ class Loop:
         self.ticker.restart()
         while (readings := self._read()) is None:
             self.ticker.miss()
-        self._readings = readings
+        self.readings = readings
         self._stepper.restart(readings, THE_ROBOT)
 
     def _await_hand(self) -> None:
         self._begin()
         calm = 0
-        while calm < HELD_S * self._spec.rate_hz:
+        while calm < HELD_S * self._spec.rate_hz and not self.leaving:
             self._sense()
             calm = calm + 1 if self._task.ready(self._stepper.history)[0] else 0
 
@@ -153,29 +170,42 @@ class Loop:
         """Nudge each drive that has travel limits, once a run. Were it reversed, the Guard's braking would drive it."""
         guard, history = self._stepper.guard, self._stepper.history
         while self._unchecked:
-            index, nudge = self._unchecked[-1], np.zeros_like(self._stepper.applied)
+            index = self._unchecked[-1]
             actuator = self._spec.actuators[index]
             assert actuator.travel
-            self._send(Phase.RESET, nudge)
+            self._send(Phase.RESET, np.zeros_like(self._stepper.applied))
             self._sense()
-            (start, drift), began = (each[0, index] for each in guard.motion(history)), self._clock.now()
-            way = 1.0 if start < sum(actuator.travel.stops) / 2 else -1.0
-            moved = 0.0
-            while abs(moved) < NUDGE_TRAVEL * actuator.travel.margin and self._clock.now() - began < NUDGE_S:
-                if self._clock.now() >= until:
-                    return False
-                nudge[0, index] = way * NUDGE_SHARE * actuator.max
-                self._send(Phase.RESET, nudge)
-                self._sense()
-                moved = way * (guard.motion(history)[0][0, index] - start)
-            # Going the wrong way proves nothing unless it is also gathering speed that way.
-            if (
-                moved <= -NUDGE_TRAVEL * actuator.travel.margin
-                and way * (guard.motion(history)[1][0, index] - drift) < 0
-            ):
-                raise PlantFault(f'reversed motor: "{actuator.name}" moves against its command. Run `calibrate`')
+            way = 1.0 if guard.motion(history)[0][0, index] < sum(actuator.travel.stops) / 2 else -1.0
+            ticks, moved, gained = self._nudge(index, way, round(NUDGE_S * self._spec.rate_hz), until)
+            # Gravity, too, can take a joint the wrong way. It is reversed only if the opposite drive does better.
+            if way * moved < 0 and ticks:
+                back_ticks, _, back_gained = self._nudge(index, -way, ticks, until, far=math.inf)
+                far = abs(moved) >= NUDGE_TRAVEL * actuator.travel.margin
+                if far and back_ticks == ticks and way * (gained - back_gained) < 0:
+                    raise PlantFault(f'reversed motor: "{actuator.name}" moves against its command. Run `calibrate`')
+            if self._clock.now() >= until:
+                return False
             self._unchecked.pop()
         return True
+
+    def _nudge(
+        self, index: int, way: float, most_ticks: int, until: float, far: float = 1.0
+    ) -> tuple[int, float, float]:
+        """Drive gently until the joint has clearly moved. Returns the ticks, the distance and the speed gained."""
+        actuator, command = self._spec.actuators[index], np.zeros_like(self._stepper.applied)
+        assert actuator.travel
+        command[0, index] = way * NUDGE_SHARE * actuator.max
+        start, ticks = np.array(self._stepper.guard.motion(self._stepper.history))[:, 0, index], 0
+        change = 0 * start
+        while (
+            ticks < most_ticks
+            and abs(change[0]) < far * NUDGE_TRAVEL * actuator.travel.margin
+            and self._clock.now() < until
+        ):
+            self._send(Phase.RESET, command)
+            self._sense()
+            change, ticks = np.array(self._stepper.guard.motion(self._stepper.history))[:, 0, index] - start, ticks + 1
+        return ticks, change[0], change[1]
 
     def _reset(self, until: float) -> bool:
         """Run the task's reset until the robot is calm at its start pose. False if `until` comes first."""
@@ -191,22 +221,27 @@ class Loop:
             calm = calm + 1 if self._task.ready(self._stepper.history)[0] else 0
         return True
 
-    def _act(self, act: Act, phase: Phase, until: float) -> Episode | None:
-        self._stepper.begin_episode(THE_ROBOT, self.rng)
-        total = 0.0
+    def _act(self, act: Act, phase: Phase, until: float, watch: Watch | None) -> Episode | None:
+        stepper, total = self._stepper, 0.0
+        stepper.begin_episode(THE_ROBOT, self.rng)
         while True:
-            row = self._send(phase, act(self._stepper.observe()))
+            if (goal := self.goal) is not None:
+                stepper.history.goal[0] = goal
+            row = self._send(phase, act(stepper.observe()))
             self._sense()
-            outcome = self._stepper.score()
-            row.reward = float(outcome.reward[0])
+            outcome = stepper.score()
+            row.reward, self.on_target = float(outcome.reward[0]), bool(outcome.on_target[0])
             total += row.reward
-            if outcome.terminated[0] or outcome.truncated[0]:
+            if outcome.terminated[0] or (outcome.truncated[0] and not self.endless):
                 row.ended = Ending.TERMINATED if outcome.terminated[0] else Ending.TRUNCATED
                 row.success = bool(outcome.success[0])
-                return Episode(self._version, phase, total, row.success)
-            if self._clock.now() >= until:
+            elif self.leaving or self._clock.now() >= until:
                 row.ended = Ending.STOPPED
-                return None
+            if watch:
+                watch(row, stepper.observe())
+            if row.ended:
+                self.on_target = False
+                return None if row.success is None else Episode(self._version, phase, total, row.success)
 
     def _brake(self) -> None:
         """Oppose the motion until little is left, for BRAKE_S at most. It runs none of the user's code."""
@@ -249,7 +284,7 @@ class Loop:
     def _take(self, readings: Readings | None) -> bool:
         if readings is None or not self._stepper.sense(readings):
             return False
-        self._readings = readings
+        self.readings = readings
         return True
 
     def _raise_trip(self) -> None:
@@ -258,7 +293,7 @@ class Loop:
 
     def _note(self, phase: Phase, proposed: Array) -> Row:
         self._flush()
-        readings, stepper = self._readings, self._stepper
+        readings, stepper = self.readings, self._stepper
         self._row = Row(
             episode=self.episodes_begun,
             tick=self.ticker.tick,

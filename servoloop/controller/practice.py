@@ -1,22 +1,19 @@
 """The robot's side of fine-tuning: episode after episode, with policies swapped while it rests disarmed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
-import numpy as np
-
 from servoloop.controller.contest import Contest
-from servoloop.controller.explore import Explorer
+from servoloop.controller.drift import has_drifted
+from servoloop.controller.driver import Driver, Play
 from servoloop.controller.finetune_settings import FinetuneSettings
 from servoloop.controller.log import Episode
-from servoloop.controller.loop import Loop
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.files import write_atomically
 from servoloop.core.robot import Robot
 from servoloop.core.run import Run
-from servoloop.core.steps import Phase
 from servoloop.core.validation import Table
 
 REST_S = 3.0
@@ -41,35 +38,48 @@ class Coach(Protocol):
 
     def roll_back(self) -> None: ...
 
+    def start_over(self) -> None:
+        """The robot has changed, so steps from before the last episode are of another robot."""
+
 
 @dataclass
 class Practice:
     """The run's policy file is the best policy at every moment."""
 
-    loop: Loop
+    driver: Driver
     robot: Robot
     run: Run
     contest: Contest
     settings: FinetuneSettings
     coach: Coach
     say: Callable[[str], None]
+    armed_s: float = 0.0
+    begun: int = 0
+    played: list[Episode] = field(default_factory=list)
+    drifts: list[int] = field(default_factory=list)
 
-    def play(self) -> None:
+    def improve(self) -> None:
         """Go on until the best policy is proved or the budget is spent."""
-        loop, contest = self.loop, self.contest
-        loop.rng = np.random.default_rng([self.settings.seed, loop.episodes_begun])
-        fresh_steps = bool(contest.episodes)
-        while not contest.proved:
-            left_s = self.settings.robot_seconds - loop.armed_s
+        self._go_on(lambda: not self.contest.proved)
+
+    def work(self, episodes: float) -> None:
+        """Keep the robot at its task, and learn only while its best policy fails."""
+        self.contest.working = True
+        self._go_on(lambda: len(self.played) < episodes)
+
+    def _go_on(self, wanted: Callable[[], bool]) -> None:
+        fresh_steps = bool(self.contest.episodes)
+        while wanted():
+            left_s = self.settings.robot_seconds - self.armed_s
             # An episode that will be cut short proves nothing, so one is begun only if it would be the first.
-            if left_s < (self.robot.spec.episode.seconds + REST_S if loop.episodes_begun else SHORTEST_S):
+            if left_s < (self.robot.spec.episode.seconds + REST_S if self.begun else SHORTEST_S):
                 return
-            trial = contest.next_trial()
+            trial = self.contest.next_trial()
             if trial is None and fresh_steps:
                 self._think()
                 fresh_steps = False
             else:
-                self._episode(trial, left_s)
+                self._episode(trial or self._newest(), trial is None, left_s)
                 fresh_steps = True
 
     def _think(self) -> None:
@@ -80,24 +90,35 @@ class Practice:
         if verdict.candidate is not None:
             self.contest.challenger = self._newest()
 
-    def _episode(self, trial: Policy | None, left_s: float) -> Episode | None:
-        loop, contest, policy = self.loop, self.contest, trial or self._newest()
-        scale = None if self.settings.algo == "online" else self.settings.exploration
-        act = policy.act if trial else Explorer(policy, scale, self.robot.spec.period_s, loop.rng)
-        phase, version = Phase.POLICY if trial else Phase.EXPLORE, policy.manifest.version
-        episode = loop.episode(act, phase, version, left_s - min(REST_S, left_s / 3), left_s)
-        if episode:
-            self.say(
-                f"episode {loop.episodes_begun}, {'trying' if trial else 'exploring with'} version {version}: {episode}"
-            )
-            best = contest.best
-            if contest.enter(policy, episode):
-                self.coach.roll_back()
-                self.say("the learner has got worse, and goes back to the best policy")
-            if contest.best is not best:
-                write_atomically(self.run.policy, contest.best.data)
-                self.say(f"version {version} is now the best policy")
-        return episode
+    def _episode(self, policy: Policy, explores: bool, left_s: float) -> None:
+        contest, settings, version = self.contest, self.settings, policy.manifest.version
+        self.begun += 1
+        order = Play(
+            number=self.begun,
+            seed=settings.seed,
+            explores=explores,
+            scale=None if settings.algo == "online" else settings.exploration,
+            act_within_s=left_s - min(REST_S, left_s / 3),
+            armed_within_s=left_s,
+        )
+        episode, armed_s = self.driver.play(policy, order)
+        self.armed_s += armed_s
+        if episode is None:
+            return
+        self.played.append(episode)
+        self.say(f"episode {self.begun}, {'exploring with ' * explores}version {version}: {episode}")
+        best = contest.best
+        if contest.working and policy is best and not explores and has_drifted(contest.trials(version), episode):
+            self.drifts.append(self.begun)
+            self.say("returns have drifted: the robot seems to have changed, so it is measured afresh")
+            contest.forget()
+            self.coach.start_over()
+        if contest.enter(policy, episode):
+            self.coach.roll_back()
+            self.say("the learner has got worse, and goes back to the best policy")
+        if contest.best is not best:
+            write_atomically(self.run.policy, contest.best.data)
+            self.say(f"version {version} is now the best policy")
 
     def _newest(self) -> Policy:
         """The learner's newest policy, checked like any other, or the best one if the learner has none yet."""

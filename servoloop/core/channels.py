@@ -98,7 +98,7 @@ class Actuator(Table):
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         servo = self.mode == "position"
-        needed = ("sensor", "max_speed", "max_lead") if servo else ("supply",)
+        needed: tuple[str, ...] = ("sensor", "max_speed", "max_lead") if servo else ("supply",)
         if self.travel:
             needed += ("sensor", "brake_gain")
         if missing := [key for key in needed if not getattr(self, key)]:

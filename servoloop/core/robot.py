@@ -18,12 +18,25 @@ PROBES = 12
 
 
 @dataclass(frozen=True)
+class Stress:
+    """A departure from the model, for testing a policy's margins. The first two are factors, and the rest are added."""
+
+    mass: float = 1.0
+    motor: float = 1.0
+    friction: float = 0.0
+    """In units of the dry friction that would slow each joint by 2 rad/s², or 2 m/s²."""
+    delay_ms: float = 0.0
+    noise_counts: float = 0.0
+
+
+@dataclass(frozen=True)
 class Robot:
     folder: Path
     spec: RobotSpec
     task: Task
     twin: Twin | None = None
     """Where there is one, simulation draws its robots about it instead of about the model."""
+    stress: Stress = Stress()
 
     @classmethod
     def load(cls, folder: Path) -> "Robot":

@@ -1,12 +1,13 @@
 """Run: the folder that a command leaves behind."""
 
 import fcntl
+import json
 import os
 import platform
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
 from itertools import count
@@ -15,7 +16,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from servoloop.core.errors import InputError
+from servoloop.core.errors import Fault, InputError
 from servoloop.core.files import require_new, write_atomically
 from servoloop.core.robot import Robot
 from servoloop.core.target import Target, TargetName
@@ -46,7 +47,7 @@ class Run:
     @classmethod
     def create(cls, folder: Path, command: Command, target: Target, settings: dict[str, Any]) -> "Run":
         require_new(folder)
-        files = _robot_files(target.robot.folder) if target.robot else {}
+        files = robot_files(target.robot.folder) if target.robot else {}
         run = cls(folder, Record(command=command, target=target.name, settings=settings, versions=_versions()))
         try:
             folder.mkdir()
@@ -82,6 +83,21 @@ class Run:
         return Target(
             name, replace(Robot.load(self.folder / "robot"), twin=Twin.load(self.twin) if learned_in_twin else None)
         )
+
+    def keep_result(self, result: dict[str, Any]) -> None:
+        """For reports. On a full disk it is let go: the command's own result says more."""
+        with suppress(Fault):
+            write_atomically(self.folder / "result.json", json.dumps(result, indent=2).encode())
+
+    def result(self) -> dict[str, Any]:
+        """Empty for a run that was killed."""
+        path = self.folder / "result.json"
+        return dict(json.loads(path.read_text())) if path.exists() else {}
+
+    def metric_lines(self) -> list[dict[str, Any]]:
+        """Less a last line that a crash cut short."""
+        text = self.metrics.read_text() if self.metrics.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -140,7 +156,7 @@ def resumable(out: str | Path | None, command: Command) -> Run:
     return run
 
 
-def _robot_files(folder: Path) -> dict[Path, Path]:
+def robot_files(folder: Path) -> dict[Path, Path]:
     """The files of a robot folder by their names within it, less hidden ones, environments and runs."""
     files, size = {}, 0
     for parent, folders, names in os.walk(folder, followlinks=True):

@@ -18,6 +18,7 @@ class Outcome:
     reward: Array
     terminated: Mask
     truncated: Mask
+    on_target: Mask
     success: Mask
     """Set only on the last step of an episode."""
 
@@ -58,7 +59,7 @@ class Stepper:
         terminated = self._task.ended(self.history) | (self.guard.trips != Trip.NONE)
         truncated = (self._steps >= self._spec.episode_steps) & ~terminated
         success = truncated & (self._on_target_for >= self._hold_steps)
-        return Outcome(self._task.reward(self.history), terminated, truncated, success)
+        return Outcome(self._task.reward(self.history), terminated, truncated, self._on_target_for > 0, success)
 
     def observe(self) -> Array:
         return self._task.observe(self.history)

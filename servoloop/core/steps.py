@@ -89,6 +89,11 @@ class Steps:
     def __len__(self) -> int:
         return len(self._cells)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Steps"]) -> "Steps":
+        """Ticks do not follow on from one log to the next, so nothing is computed across the seam."""
+        return cls(parts[0]._names, [row for part in parts for row in part._cells])
+
     def column(self, name: str) -> Array:
         return self._cells[:, self._names.index(name)]
 

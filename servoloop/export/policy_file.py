@@ -32,6 +32,13 @@ def export_actor(actor: Exportable, target: TargetName, meaning: Meaning, obs: A
         expected = meaning.from_unit(actor.greedy(torch.as_tensor(obs)).numpy())
     if not all(value.isfinite().all() for value in actor.state_dict().values()):
         raise Fault("the actor's weights hold NaN or infinity")
+    return seal(build_model(actor, meaning), target, meaning, obs, expected, version)
+
+
+def seal(
+    model: onnx.ModelProto, target: TargetName, meaning: Meaning, obs: Array, expected: Array, version: int = 0
+) -> Exported:
+    """Give a graph its manifest, and require that it answers `obs` with the `expected` actions."""
     picked = np.linspace(0, len(obs) - 1, EXAMPLES).astype(int)
     manifest = Manifest(
         target=target,
@@ -41,7 +48,6 @@ def export_actor(actor: Exportable, target: TargetName, meaning: Meaning, obs: A
         example_obs=obs[picked].tolist(),
         example_actions=expected[picked].reshape(EXAMPLES, -1).astype(float).tolist(),
     )
-    model = build_model(actor, meaning)
     helper.set_model_props(model, {METADATA_KEY: manifest.model_dump_json()})
     onnx.checker.check_model(model)
     data = model.SerializeToString()

@@ -1,24 +1,29 @@
 """Adaptation: goes on training a run's actor and critics from a mix of the robot's steps and simulated ones."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import cast
 
+import numpy as np
 import torch
 
 from servoloop.controller.finetune_settings import FinetuneSettings
 from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
-from servoloop.core.arrays import Array, Mask, State
+from servoloop.core.arrays import Array, State
 from servoloop.core.errors import InputError
+from servoloop.core.files import write_atomically
 from servoloop.core.robot import Robot
 from servoloop.core.run import Run
-from servoloop.core.steps import Phase
+from servoloop.core.steps import Phase, Transitions
 from servoloop.core.twin import Twin
 from servoloop.export import read_weights
+from servoloop.learn.algorithms import resolve_settings
 from servoloop.learn.algorithms.online import Online
 from servoloop.learn.algorithms.sac import Sac
 from servoloop.learn.checkpoint import restore_module, save_checkpoint
 from servoloop.learn.conversion import convert
+from servoloop.learn.real_steps import LogFollower
 from servoloop.learn.replay import Batch, Replay
 from servoloop.learn.training import Training
 from servoloop.sim.envs import Step
@@ -28,6 +33,8 @@ REAL_STEPS = 5_000_000
 SIMULATE_EVERY = 20
 """Without a twin, the updates between steps of the simulated robots."""
 REFILL_STEPS = 3_000
+MEASURED_STEPS = 3_000
+"""From scratch, the normalisers follow the robot's first steps, and then freeze like any others."""
 PHASES = {"sac": (Phase.POLICY, Phase.EXPLORE), "online": (Phase.EXPLORE,)}
 """`online` is on-policy, so trials, which have no noise, tell it nothing."""
 NEARLY_ONE = 1 - 1e-6
@@ -36,70 +43,44 @@ NEARLY_ONE = 1 - 1e-6
 class Adaptation:
     """The normalisers stay frozen, and every real step stays in replay."""
 
-    def __init__(self, source: Run, run: Run, settings: FinetuneSettings) -> None:
-        """`source` holds the checkpoint to start from. On resuming, it is `run` itself."""
-        self.run, self.settings = run, settings
-        self.training, state = Training.load(source, {"threads": settings.threads})
+    def __init__(self, source: Run | None, run: Run, settings: FinetuneSettings) -> None:
+        """`source` holds the checkpoint to start from. On resuming it is `run` itself, and from scratch, None."""
+        self.run, self.settings, self.log = run, settings, Log(run.log)
+        self.updates = self.version = self._age = 0
+        self.training = self._begin(source) if source else self._begin_from_scratch()
+        self.version = max(self.version, self.log.last_version())
         self.robot = cast(Robot, self.training.target.robot)
-        self._next_row = 1
-        self.updates = 0
-        if source.folder == run.folder:
-            self.updates, self.version = state["adaptation"]["updates"], state["adaptation"]["version"]
-        else:
-            start = Policy.load(run.policy)
-            self.adopt(start)
-            self.version = start.manifest.version
-            if self.training.settings.algo != settings.algo:
-                self.training = convert(self.training, settings.algo)
-            torch.manual_seed(settings.seed)
         meaning = self.training.collector.meaning
         self.real = Replay(REAL_STEPS, 1, len(meaning.observations), len(meaning.actions))
-        self._age = 0
-
-    @property
-    def _sac(self) -> Sac:
-        return cast(Sac, self.training.learner)
+        self._follower = LogFollower(self.log, self.robot, PHASES[settings.algo])
+        if settings.algo == "online":
+            self._follower.next_row = self.log.count() + 1
+        self.earlier_logs = [Log(Run.open(Path(folder)).log) for folder in settings.data]
+        for found in (part for log in self.earlier_logs for part in log.transitions(self.robot)):
+            self._take(found)
 
     def adopt(self, policy: Policy) -> None:
         """Give the actor a policy file's weights. The critics keep what they have learned."""
-        try:
-            restore_module(self.training.learner.actor, read_weights(policy))
-        except RuntimeError as error:
-            raise InputError(f"{policy.source} is not from the same run as its checkpoint.") from error
+        _adopt(self.training, policy)
 
-    def read(self, log: Log) -> None:
+    def read(self) -> None:
         """Put the steps that have arrived into replay or, for `online`, learn from each and let it go."""
-        first = max(1, self._next_row - self.robot.spec.episode.history)
-        steps = log.steps(first)
-        # Whether a row's successor is usable shows only two rows on, so the last two wait.
-        settled = first + len(steps) - 2
-        if settled <= self._next_row:
-            return
-        found = steps.transitions(self.robot, PHASES[self.settings.algo])
-        new = (found.row >= self._next_row) & (found.row < settled)
-        action = self.training.collector.meaning.to_unit(found.proposed)
-        columns = [x[new] for x in (found.obs, action, found.reward, found.next_obs, found.terminated, found.cut)]
-        if isinstance(self.training.learner, Online):
-            for transition in zip(*(column[:, None] for column in columns), strict=True):
-                self._learn_online(self.training.learner, *transition)
-        else:
-            self.real.add(*columns)
-        self._next_row = settled
+        if found := self._follower.take():
+            self._take(found)
 
-    def skip(self, log: Log) -> None:
-        """Pass over the steps so far, which `online` has already learned from."""
-        self._next_row = log.count() + 1
+    def start_over(self, first_row: int) -> None:
+        """Steps from before `first_row` are of a robot that is no more. They stay in the log, but leave replay."""
+        self.real.clear()
+        self.earlier_logs, self._follower.next_row = [], first_row
 
     def move_into(self, twin: Twin, forget: bool) -> None:
         """Simulate `twin` from now on. With `forget`, the simulated steps so far are of another robot, and go."""
-        self.robot = replace(self.robot, twin=twin)
-        self.training.collector.retarget(
-            replace(self.training.target, robot=self.robot), int(self._sac.q.rng.integers(2**31))
-        )
+        self.robot, sac = replace(self.robot, twin=twin), self._sac
+        self.training.collector.retarget(replace(self.training.target, robot=self.robot), int(torch.randint(2**31, ())))
         if forget:
-            self._sac.q.replay.clear()
-            while len(self._sac.q.replay) < min(REFILL_STEPS, self._sac.settings.replay_size // 2):
-                self._sac.collect()
+            sac.q.replay.clear()
+        while len(sac.q.replay) < min(REFILL_STEPS, sac.settings.replay_size // 2):
+            sac.collect()
 
     def practise(self, steps: int, real_share: float) -> None:
         """Train in the simulator for so many steps, by the run's own recipe."""
@@ -113,14 +94,12 @@ class Adaptation:
     def replay_once(self) -> bool:
         """Without a twin: learn from one batch. False when the robot's steps have had their share of updates."""
         settings, sac = self.settings, self._sac
-        if (
-            not self.real
-            or len(self.real) < sac.settings.batch_size
-            or self.updates >= len(self.real) * settings.updates_per_step
-        ):
+        if not self.real or len(self.real) < sac.settings.batch_size:
+            return False
+        if self.updates >= len(self.real) * settings.updates_per_step:
             return False
         sac.actor_optimiser.lr, sac.q.optimiser.lr = settings.actor_lr, settings.critic_lr
-        simulated = max(0.0, 1 - self.updates / settings.sim_fade_updates) / 2
+        simulated = max(0.0, 1 - self.updates / settings.sim_fade_updates) / 2 * self.training.collector.simulates
         if simulated and (self.updates % SIMULATE_EVERY == 0 or not sac.q.replay):
             sac.collect()
         self._update(1 - simulated)
@@ -136,6 +115,50 @@ class Adaptation:
         progress: State = {"updates": self.updates, "version": self.version}
         save_checkpoint(self.run.checkpoint, self.training.state() | {"adaptation": progress})
 
+    @property
+    def _sac(self) -> Sac:
+        return cast(Sac, self.training.learner)
+
+    def _begin(self, source: Run) -> Training:
+        training, state = Training.load(source, {"threads": self.settings.threads}, self.run.target())
+        if source.folder == self.run.folder:
+            self.updates, self.version = state["adaptation"]["updates"], state["adaptation"]["version"]
+            return training
+        _adopt(training, start := Policy.load(self.run.policy))
+        self.version = start.manifest.version
+        tasks = {(each.folder / "robot" / "task.py").read_bytes() for each in (source, self.run)}
+        # Critics of another algorithm, or of another reward, are fitted anew.
+        if training.settings.algo != self.settings.algo or (len(tasks) > 1 and training.collector.simulates):
+            training = convert(training, self.settings.algo)
+        torch.manual_seed(self.settings.seed)
+        return training
+
+    def _begin_from_scratch(self) -> Training:
+        target, chosen = self.run.target(), self.settings.model_dump(include={"algo", "seed", "threads"})
+        training = Training(target, resolve_settings(target, None, chosen), simulates=False)
+        write_atomically(self.run.policy, training.export(training.learner.actor.state_dict()).data)
+        return training
+
+    def _take(self, found: Transitions) -> None:
+        learner, collector = self.training.learner, self.training.collector
+        action = np.clip(collector.meaning.to_unit(found.proposed), -1, 1)
+        if not collector.simulates and len(found.obs):
+            self._measure(found)
+        if isinstance(learner, Online):
+            for index in range(len(action)):
+                self._learn_online(learner, found, action, slice(index, index + 1))
+        else:
+            self.real.add(found.obs, action, found.reward, found.next_obs, found.terminated, found.cut)
+
+    def _measure(self, found: Transitions) -> None:
+        learner, seen = cast(Sac | Online, self.training.learner), self.training.collector.seen
+        seen[...] = np.concatenate([seen, found.obs])[-len(seen) :]
+        if learner.obs_moments.count < MEASURED_STEPS:
+            learner.obs_moments.update(found.obs)
+            learner.actor.track(learner.obs_moments)
+        if isinstance(learner, Sac):
+            learner.reward_moments.update(found.reward)
+
     def _update(self, real_share: float) -> None:
         sac, recipe = self._sac, self._sac.settings
         real = round(recipe.batch_size * real_share)
@@ -144,12 +167,23 @@ class Adaptation:
         sac.update(Batch(*map(torch.cat, zip(*parts, strict=True))))
         self.updates += 1
 
-    def _learn_online(
-        self, online: Online, obs: Array, action: Array, reward: Array, next_obs: Array, terminated: Mask, cut: Mask
-    ) -> None:
-        online.traces["actor"].caution = self.settings.online_caution
+    def _learn_online(self, online: Online, found: Transitions, actions: Array, row: slice) -> None:
+        obs, cut = found.obs[row], found.cut[row]
+        if self.training.collector.simulates:
+            online.traces["actor"].caution = self.settings.online_caution
+        else:
+            online.return_scale.update(found.reward[row], cut)
         policy = online.actor.policy(online.actor.normalise(torch.from_numpy(obs)))
-        raw = torch.as_tensor(action, dtype=torch.float32).clamp(-NEARLY_ONE, NEARLY_ONE).atanh()
-        online.learn(obs, policy, raw, Step(next_obs, reward, terminated, cut, cut & False), self._age)
+        raw = torch.as_tensor(actions[row], dtype=torch.float32).clamp(-NEARLY_ONE, NEARLY_ONE).atanh()
+        online.learn(
+            obs, policy, raw, Step(found.next_obs[row], found.reward[row], found.terminated[row], cut, cut), self._age
+        )
         self._age = 0 if cut[0] else self._age + 1
         self.updates += 1
+
+
+def _adopt(training: Training, policy: Policy) -> None:
+    try:
+        restore_module(training.learner.actor, read_weights(policy))
+    except RuntimeError as error:
+        raise InputError(f"{policy.source} is not from the same run as its checkpoint.") from error

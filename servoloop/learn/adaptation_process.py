@@ -7,9 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from servoloop.controller.child import Parent, run_child
-from servoloop.controller.coach import BUSY, ROLL_BACK
+from servoloop.controller.coach import BUSY, START_OVER, THINK
 from servoloop.controller.finetune_settings import FinetuneSettings
-from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
 from servoloop.controller.recorder import COMMIT_EVERY_S
 from servoloop.core.files import write_atomically
@@ -27,31 +26,36 @@ class _Dismissed(Exception):
 
 
 class _Process:
-    def __init__(self, parent: Parent, source: Run, run: Run) -> None:
-        self._parent, self._run, self._log = parent, run, Log(run.log)
-        self.adaptation = Adaptation(source, run, FinetuneSettings.model_validate(run.record.settings))
-        self.adaptation.version = max(self.adaptation.version, self._log.last_version())
-        settings, self._published = self.adaptation.settings, self.adaptation.updates
-        if settings.algo == "online":
-            self.adaptation.skip(self._log)
-        self.has_twin = settings.twin and settings.algo == "sac" and not unidentifiable(self.adaptation.robot)
+    def __init__(self, parent: Parent, source: Run | None, run: Run) -> None:
+        self._parent, self._run = parent, run
+        settings = FinetuneSettings.model_validate(run.record.settings)
+        self.adaptation = Adaptation(source, run, settings)
+        wants_twin = settings.twin and settings.algo == "sac" and self.adaptation.training.collector.simulates
+        self.has_twin = wants_twin and not unidentifiable(self.adaptation.robot)
         self._thinker = Thinker(self.adaptation, self._working)
         self._orders: deque[bytes] = deque()
-        self._saved_at = time.monotonic()
+        self._saved_at, self._published = time.monotonic(), self.adaptation.updates
 
     def serve(self) -> None:
         busy = False
         while True:
             self._attend(0 if busy or self._orders else ROUND_S)
-            self.adaptation.read(self._log)
-            if not self._orders:
-                busy = not self.has_twin and self._replay()
-            elif self._orders.popleft() == ROLL_BACK.encode():
-                self.adaptation.adopt(Policy.load(self._run.policy))
-                self._run.candidate.unlink(missing_ok=True)
+            self.adaptation.read()
+            if self._orders:
+                self._obey(self._orders.popleft().decode())
             else:
-                time.sleep(2 * COMMIT_EVERY_S)  # The episode's last rows are still on their way to the log.
-                self._parent.say(self._thinker.think(self._log).model_dump_json())
+                busy = not self.has_twin and self._replay()
+
+    def _obey(self, order: str) -> None:
+        time.sleep(2 * COMMIT_EVERY_S)  # The episode's last rows are still on their way to the log.
+        if order == THINK:
+            self._parent.say(self._thinker.think().model_dump_json())
+        elif order == START_OVER:
+            self._thinker.start_over()
+        else:
+            best = Policy.load(self._run.policy)
+            self.adaptation.adopt(best)
+            write_atomically(self._run.candidate, best.data)
 
     def _replay(self) -> bool:
         round_ends = time.monotonic() + ROUND_S
@@ -76,7 +80,7 @@ class _Process:
 
 
 def learn(parent: Parent, source: str, folder: str) -> None:
-    process = _Process(parent, Run.open(Path(source)), Run.open(Path(folder)))
+    process = _Process(parent, Run.open(Path(source)) if source else None, Run.open(Path(folder)))
     process.adaptation.save()
     os.nice(19)  # Where the loop may not have real-time priority, it must still come first.
     parent.ready("twin" if process.has_twin else "")

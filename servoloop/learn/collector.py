@@ -6,7 +6,8 @@ import numpy as np
 
 from servoloop.core.arrays import Array, State
 from servoloop.core.target import Target
-from servoloop.sim.envs import Step
+from servoloop.sim.absent import AbsentBatch
+from servoloop.sim.envs import BatchEnv, Step
 from servoloop.sim.evaluation import checked_step, make_batch
 
 KEPT_OBSERVATIONS = 512
@@ -14,9 +15,10 @@ KEEP_EVERY = 7
 
 
 class Collector:
-    def __init__(self, target: Target, envs: int, seed: int) -> None:
-        self.target = target
-        self._env = make_batch(target, envs, seed, practice=True)
+    def __init__(self, target: Target, envs: int, seed: int, simulates: bool = True) -> None:
+        self.target, self.simulates = target, simulates
+        absent = None if simulates or not target.robot else AbsentBatch(target.robot)
+        self._env: BatchEnv = absent or make_batch(target, envs, seed, practice=True)
         self.meaning = self._env.meaning
         self.steps = 0
         self.returns: deque[float] = deque(maxlen=32)

@@ -4,12 +4,12 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
 from servoloop.controller.practice import Verdict
 from servoloop.core.arrays import Array, State
 from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
+from servoloop.core.steps import Steps
 from servoloop.core.twin import Twin
 from servoloop.learn.adaptation import Adaptation
 from servoloop.sim.evaluation import Score, score
@@ -52,15 +52,22 @@ class Thinker:
         """`working` is called every second or so, and may raise to give up."""
         self._adaptation, self._working = adaptation, working
         self._vouched: set[int] = set()
-        self.first_row = 1
-        """Rows before this one are from before the robot changed."""
+        self._first_row = 1
 
-    def think(self, log: Log) -> Verdict:
-        adaptation, run = self._adaptation, self._adaptation.run
-        adaptation.read(log)
-        first = max(self.first_row, log.count() - round(RECENT_S * adaptation.robot.spec.rate_hz))
+    def start_over(self) -> None:
+        """The robot changed in its last episode."""
+        self._first_row = self._adaptation.log.last_episode_start()
+        self._adaptation.start_over(self._first_row)
+        self._vouched.clear()
+
+    def think(self) -> Verdict:
+        adaptation, run, log = self._adaptation, self._adaptation.run, self._adaptation.log
+        adaptation.read()
+        recent = round(RECENT_S * adaptation.robot.spec.rate_hz)
+        parts = [each.steps(each.count() - recent) for each in adaptation.earlier_logs]
         try:
-            twin = identify(adaptation.robot, log.steps(first), self._working)
+            steps = Steps.joined([*parts, log.steps(max(self._first_row, log.count() - recent))])
+            twin = identify(adaptation.robot, steps, self._working)
         except InputError as error:
             return Verdict(note=str(error))
         twin.save(run.twin)

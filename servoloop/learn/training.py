@@ -33,14 +33,16 @@ CONFIRMING_EPISODES = 4
 
 
 class Training:
-    def __init__(self, target: Target, settings: Settings) -> None:
+    def __init__(self, target: Target, settings: Settings, simulates: bool = True) -> None:
         limit_threads(settings.threads)
         torch.manual_seed(settings.seed)
         self.settings = settings
-        self.collector = Collector(target, settings.envs, settings.seed)
+        self.collector = Collector(target, settings.envs, settings.seed, simulates)
         self.learner = ALGORITHMS[settings.algo].learner(settings, self.collector)
         self.seconds = 0.0
         self.solved = False
+        self.listeners: list[Callable[[dict[str, Any]], None]] = []
+        """Each hears every line of the metrics."""
         self.kept: State | None = None
         """The actor in policy.onnx, with its score."""
         # The best of the scheduled evaluations. The extra one at a stop may change `kept` but never this, so that a
@@ -105,6 +107,7 @@ class Training:
         return {
             "settings": self.settings.model_dump(),
             "meaning": self.collector.meaning.model_dump(),
+            "simulates": self.collector.simulates,
             "learner": self.learner.state(),
             "collector": self.collector.state(),
             "torch_rng": torch.get_rng_state(),
@@ -116,14 +119,16 @@ class Training:
         }
 
     @classmethod
-    def load(cls, run: Run, changes: dict[str, Any] | None = None) -> tuple["Training", State]:
+    def load(
+        cls, run: Run, changes: dict[str, Any] | None = None, target: Target | None = None
+    ) -> tuple["Training", State]:
         """Go on from a run's checkpoint, with `changes` to its settings. Also returns the checkpoint's contents."""
         state = load_checkpoint(run.checkpoint)
         try:
             settings = ALGORITHMS[state["settings"]["algo"]].settings.model_validate(
                 state["settings"] | (changes or {})
             )
-            training = cls(run.target(), settings)
+            training = cls(target or run.target(), settings, state["simulates"])
             meaning = training.collector.meaning
             if difference := meaning.model_validate(state["meaning"]).difference(meaning):
                 raise InputError(f"{run.checkpoint} no longer fits its target: {difference}.")
@@ -156,8 +161,16 @@ class Training:
             episodes, seed = CONFIRMING_EPISODES * settings.eval_episodes, EVAL_SEED * 2 + self.collector.steps
             self.solved = confirmed = (self._score(episodes, seed).success_rate or 0) >= SOLVED_RATE
         returns = self.collector.returns
-        line = {"steps": self.collector.steps, "seconds": round(self.seconds, 3), **asdict(result), **self._figures}
-        _append(run, line | {"training_return": float(np.mean(returns)) if returns else None})
+        line: dict[str, Any] = {
+            "steps": self.collector.steps,
+            "seconds": round(self.seconds, 3),
+            **asdict(result),
+            **self._figures,
+        }
+        line["training_return"] = float(np.mean(returns)) if returns else None
+        _append(run, line)
+        for listener in self.listeners:
+            listener(line)
         weights = copy.deepcopy(self.learner.actor.state_dict())
         return {"score": asdict(result), "confirmed": confirmed, "steps": self.collector.steps, "actor": weights}
 
@@ -171,9 +184,8 @@ class Training:
 
     def _drop_later_metrics(self, run: Run) -> None:
         """A run that was killed has metrics from after its checkpoint, and those steps are about to be taken again."""
-        lines = run.metrics.read_text().splitlines(keepends=True) if run.metrics.exists() else []
-        whole = [line for line in lines if line.endswith("\n") and json.loads(line)["steps"] <= self.collector.steps]
-        write_atomically(run.metrics, "".join(whole).encode())
+        earlier = [line for line in run.metric_lines() if line["steps"] <= self.collector.steps]
+        write_atomically(run.metrics, "".join(f"{json.dumps(line)}\n" for line in earlier).encode())
 
 
 def _better(new: State, old: State | None) -> State:

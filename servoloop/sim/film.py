@@ -1,41 +1,91 @@
-"""Films one episode as a GIF. It is a process of its own, because MuJoCo picks its GL backend as it is imported."""
+"""Films an episode as a GIF, in a process of its own, because MuJoCo picks its GL backend as it is imported."""
 
+import os
+import sys
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import mujoco
 from PIL import Image
 
-from servoloop.controller.child import Parent, run_child
+from servoloop.controller.child import Child, Parent, run_child
+from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
+from servoloop.core.errors import InputError
 from servoloop.core.files import replacing
+from servoloop.core.robot import Robot
+from servoloop.core.signals import StopRequest
+from servoloop.core.target import Target
+from servoloop.sim.camera import Camera
 from servoloop.sim.gym_batch import make_env
 from servoloop.sim.gym_view import RobotEnv
+from servoloop.sim.model import Model
 
 FRAMES_PER_S = 25
-MAX_FRAMES = 500
+MAX_FRAMES = 300
+
+Frames = Iterator[tuple[Any, float]]
+"""Pixels, and for how many seconds they stand."""
 
 
-def film(parent: Parent, policy_path: str, kind: str, target: str, seed: str, out: str) -> None:
-    policy = Policy.load(Path(policy_path))
-    env: gymnasium.Env[Any, Any]
-    env = make_env(target, render_mode="rgb_array") if kind == "gymnasium" else RobotEnv(Path(target), "rgb_array")
+def film_policy(target: Target, policy: Path, seed: int, out: Path) -> None:
+    _in_child(out, target.name.kind, target.robot.folder if target.robot else target.name.name, policy, str(seed))
+
+
+def film_recording(robot: Robot, log: Path, episode: int, out: Path) -> None:
+    _in_child(out, "recording", robot.folder, log, str(episode))
+
+
+def _in_child(out: Path, *arguments: str | Path) -> None:
+    no_screen = sys.platform == "linux" and not {"DISPLAY", "MUJOCO_GL"} & set(os.environ)
+    child = Child("renderer", __name__, out, *arguments, environment={"MUJOCO_GL": "egl"} if no_screen else {})
+    try:
+        child.wait_until_ready(StopRequest())
+    except InputError as error:
+        hint = " With no screen, MuJoCo needs EGL (libegl1 and libgl1-mesa-dri on Debian)." * no_screen
+        raise InputError(f"cannot film an episode: {error}.{hint}") from error
+    finally:
+        child.close(1.0)
+
+
+def _played(env: gymnasium.Env[Any, Any], policy: Policy, seed: int) -> Frames:
     rate_hz = env.metadata.get("render_fps") or FRAMES_PER_S
-    every = max(1, round(rate_hz / FRAMES_PER_S))
-    frames: list[Image.Image] = []
+    every, (obs, _) = max(1, round(rate_hz / FRAMES_PER_S)), env.reset(seed=seed)
     with env:
-        obs, _ = env.reset(seed=int(seed))
-        for step in range(every * MAX_FRAMES):
-            if step % every == 0:
-                pixels: Any = env.render()
-                frames.append(Image.fromarray(pixels).quantize(64, dither=Image.Dither.NONE))
-            obs, _, terminated, truncated, _ = env.step(policy.act(obs[None].astype("float32"))[0])
-            if terminated or truncated:
-                break
+        while True:
+            yield env.render(), every / rate_hz
+            for _ in range(every):
+                obs, _, terminated, truncated, _ = env.step(policy.act(obs[None].astype("float32"))[0])
+                if terminated or truncated:
+                    return
+
+
+def _recorded(robot: Robot, log: Log, episode: int) -> Frames:
+    model, every = Model.load(robot), max(1, round(robot.spec.rate_hz / FRAMES_PER_S))
+    data = mujoco.MjData(model.mj)
+    with Camera(model.mj) as camera:
+        for values in log.episode_steps(episode, every * MAX_FRAMES).group("value", model.encoder_names())[::every]:
+            data.qpos[model.sensed()] = values
+            yield camera.shoot(data), every * robot.spec.period_s
+
+
+def _film(parent: Parent, out: str, kind: str, target: str, source: str, number: str) -> None:
+    if kind == "recording":
+        frames = _recorded(Robot.load(Path(target)), Log(Path(source)), int(number))
+    else:
+        env = make_env(target, render_mode="rgb_array") if kind == "gymnasium" else RobotEnv(Path(target), "rgb_array")
+        frames = _played(env, Policy.load(Path(source)), int(number))
+    shots = [(Image.fromarray(pixels), seconds) for pixels, seconds in islice(frames, MAX_FRAMES)]
+    # One palette for all frames lets each store only what has changed.
+    palette = shots[0][0].quantize(128, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image, _ in shots)
     with replacing(Path(out)) as partial:
-        frames[0].save(partial, "GIF", save_all=True, append_images=frames[1:], duration=1000 * every / rate_hz, loop=0)
+        first.save(partial, "GIF", save_all=True, append_images=rest, duration=1000 * shots[0][1], loop=0)
     parent.ready()
 
 
 if __name__ == "__main__":
-    run_child(film)
+    run_child(_film)

@@ -4,15 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import mujoco
 import numpy as np
 from gymnasium.spaces import Box
 
 from servoloop.core.arrays import Array
 from servoloop.robots import find_robot
+from servoloop.sim.camera import Camera
 from servoloop.sim.robot_batch import RobotBatch
-
-FRAME_SHAPE = (320, 400)
 
 
 class RobotEnv(gymnasium.Env[Array, Array]):
@@ -23,7 +21,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
     def __init__(self, robot: str | Path, render_mode: str | None = None) -> None:
         loaded = find_robot(robot)
         self._batch = RobotBatch(loaded, 1, seed=0)
-        self._renderer: mujoco.Renderer | None = None
+        self._camera: Camera | None = None
         self.dt = loaded.spec.period_s
         self.metadata = {**self.metadata, "render_fps": loaded.spec.rate_hz}
         self.render_mode = render_mode
@@ -44,13 +42,10 @@ class RobotEnv(gymnasium.Env[Array, Array]):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        model, data = self._batch.plant.model.mj, self._batch.plant.physics.batch.get_data(0)
-        mujoco.mj_forward(model, data)
-        self._renderer = self._renderer or mujoco.Renderer(model, *FRAME_SHAPE)
-        self._renderer.update_scene(data, camera=0 if model.ncam else -1)
-        return self._renderer.render()
+        self._camera = self._camera or Camera(self._batch.plant.model.mj)
+        return self._camera.shoot(self._batch.plant.physics.batch.get_data(0))
 
     def close(self) -> None:
-        if self._renderer:
-            self._renderer.close()
-            self._renderer = None
+        if self._camera:
+            self._camera.__exit__()
+            self._camera = None

@@ -12,6 +12,7 @@ from servoloop.core.errors import Fault, InputError
 from servoloop.core.robot import Robot
 from servoloop.core.validation import suggest
 
+TURNS = ("roll", "pitch", "yaw")
 DIVERGED = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{what}")) for what in ("QPOS", "QVEL", "QACC", "CTRL")]
 
 
@@ -57,6 +58,16 @@ class Model:
     def position(self, joint: str) -> int:
         """A joint's index in `qpos`."""
         return int(self.mj.jnt_qposadr[self.find("joint", joint)])
+
+    def placed(self, poses: Array, name: str, values: Array) -> Array:
+        """[count, nq] poses with one joint set to `values`. A free joint is turned, by "NAME.roll", .pitch or .yaw."""
+        poses, (joint, _, turn) = poses.copy(), name.rpartition(".")
+        if turn in TURNS and self.mj.jnt_type[self.find("joint", joint)] == int(mujoco.mjtJoint.mjJNT_FREE):
+            for pose, value in zip(poses, values, strict=True):
+                mujoco.mju_quatIntegrate(pose[self.position(joint) + 3 :][:4], np.eye(3)[TURNS.index(turn)], value)
+        else:
+            poses[:, self.position(name)] = values
+        return poses
 
     def dof(self, joint: str) -> int:
         """A joint's index in `qvel`."""

@@ -5,7 +5,7 @@ import numpy as np
 from servoloop.core.arrays import Array, Mask
 from servoloop.core.errors import InputError
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import find_parameters, make_rigs
+from servoloop.sim.parameters import LONGEST_DELAY_S, SMALL_ACCELERATION, find_parameters, make_rigs
 
 TWIN_RANGE = 0.33
 """About a twin, the robot file's ranges shrink to this share. They then stand for what no parameter expresses."""
@@ -21,12 +21,12 @@ class RigDrawer:
             raise InputError(f"the twin was fitted to another model than that of {model.robot.folder}.")
 
     def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
-        model, spec = self._model, self._model.robot.spec
+        model, spec, stress = self._model, self._model.robot.spec, self._model.robot.stress
         ranges, share = spec.simulation.randomise, TWIN_RANGE if self._twin else 1.0
         rigs = make_rigs(model, self._parameters, self._likely_values(rng, count))
 
-        def scale(by: float, *names: str) -> None:
-            factors = rng.uniform(1 - by * share, 1 + by * share, rigs[names[0]].shape[:2])
+        def scale(by: float, stressed: float, *names: str) -> None:
+            factors = stressed * rng.uniform(1 - by * share, 1 + by * share, rigs[names[0]].shape[:2])
             for name in names:
                 rigs[name] = (rigs[name].T * factors.T).T
 
@@ -34,14 +34,19 @@ class RigDrawer:
             drawn = rng.uniform(low, high, count)
             values[:] = np.maximum(0, values + (share * (drawn - (low + high) / 2) if self._twin else drawn))
 
-        scale(ranges.mass, "body_mass", "body_inertia")
-        scale(ranges.motor, "actuator_gainprm", "actuator_biasprm")
-        scale(ranges.damping, "dof_damping")
+        scale(ranges.mass, stress.mass, "body_mass", "body_inertia")
+        scale(ranges.motor, stress.motor, "actuator_gainprm", "actuator_biasprm")
+        scale(ranges.damping, 1.0, "dof_damping")
         add(rigs["delay_s"], ranges.delay_ms[0] / 1000, ranges.delay_ms[1] / 1000)
         for joint, (low, high) in ranges.friction.items():
             add(rigs["dof_frictionloss"][:, model.dof(joint)], low, high)
         errors = [ranges.zero_error.get(name, 0.0) for name in spec.sensor_names]
         rigs["zero_error"] += rng.uniform(-1, 1, (count, len(errors))) * errors
+        rigs["delay_s"] = np.minimum(
+            rigs["delay_s"] + stress.delay_ms / 1000, LONGEST_DELAY_S + ranges.delay_ms[1] / 1000
+        )
+        dofs = [model.dof(name) for name in model.encoder_names()]
+        rigs["dof_frictionloss"][:, dofs] += stress.friction * SMALL_ACCELERATION * model.mj.dof_M0[dofs]
         return rigs
 
     def _likely_values(self, rng: np.random.Generator, count: int) -> Array:
@@ -59,5 +64,5 @@ def draw_pose(model: Model, rng: np.random.Generator, practice: Mask) -> Array:
     pose = np.tile(model.mj.qpos0, (len(practice), 1))
     for rows, ranges in ((np.ones_like(practice), simulation.start), (practice, simulation.practice)):
         for joint, (one, other) in ranges.items():
-            pose[rows, model.position(joint)] = one + (other - one) * rng.random(rows.sum())
+            pose[rows] = model.placed(pose[rows], joint, one + (other - one) * rng.random(rows.sum()))
     return pose

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from servoloop.core.arrays import Array
+from servoloop.core.robot import Robot
 from servoloop.core.steps import Phase, Steps
 from servoloop.sim.model import Model
+from servoloop.sim.parameters import find_parameters, make_rigs
 from servoloop.sim.physics import Physics, depth_for
 
 WINDOW_S = 0.2
+REPLAY_S = 0.5
 BLOCK_S = 1.0
 HELD_OUT_EVERY = 4
 
@@ -18,6 +21,7 @@ HELD_OUT_EVERY = 4
 class Windows:
     """Each array is [window, ...]."""
 
+    rows: Array
     start: Array
     """[window, 2 · sensors]: the values, and then the speeds."""
     commands: Array
@@ -28,22 +32,54 @@ class Windows:
     def __len__(self) -> int:
         return len(self.start)
 
+    def __getitem__(self, which: Array) -> "Windows":
+        return Windows(self.rows[which], self.start[which], self.commands[which], self.values[which])
+
     def at_most(self, count: int) -> "Windows":
         """Spread evenly over the recording."""
         picked = np.unique(np.linspace(0, len(self) - 1, min(count, len(self))).astype(int))
-        return Windows(self.start[picked], self.commands[picked], self.values[picked])
+        return self[picked]
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """The simulator's values by encoder, with NaN between one stretch and the next."""
+
+    times: Array
+    values: dict[str, Array]
 
 
 def cut_windows(model: Model, steps: Steps) -> tuple[Windows, Windows]:
     """Windows to fit to, and windows to hold out. They come from different blocks of time, so they share no step."""
+    ticks = max(2, round(WINDOW_S * model.robot.spec.rate_hz))
+    windows, block = _windows(model, steps, ticks), max(round(BLOCK_S * model.robot.spec.rate_hz), 3 * ticks)
+    moving = np.ptp(windows.values, axis=1).any(axis=1)
+    usable, held_out = moving & (windows.rows % block + ticks < block), windows.rows // block % HELD_OUT_EVERY == 1
+    return windows[usable & ~held_out], windows[usable & held_out]
+
+
+def replay_recording(robot: Robot, steps: Steps) -> Replayed:
+    """In short stretches, each from the measured state: left alone, even a perfect model would drift off."""
+    model, ticks = Model.load(robot), max(2, round(REPLAY_S * robot.spec.rate_hz))
+    windows = _windows(model, steps, ticks)
+    if not len(windows := windows[(windows.rows - windows.rows[:1].sum()) % ticks == 0]):
+        return Replayed(np.zeros(0), {})
+    fitted = np.tile(list(robot.twin.values.values()) if robot.twin else [], (len(windows), 1))
+    rigs = make_rigs(model, find_parameters(model) if robot.twin else [], fitted)
+    values = replay_windows(Physics(model, len(windows)), rigs, windows.start, windows.commands)
+    values = np.pad(values, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, values.shape[2])
+    times = steps.column("time_s").astype(np.float64)[windows.rows[:, None] + np.arange(1, ticks + 2)].ravel()
+    return Replayed(times, dict(zip(model.encoder_names(), values.T, strict=True)))
+
+
+def _windows(model: Model, steps: Steps, ticks: int) -> Windows:
+    """Every one that the steps hold."""
     spec = model.robot.spec
-    ticks, before = max(2, round(WINDOW_S * spec.rate_hz)), max(2, depth_for(spec) - 1)
+    before = max(2, depth_for(spec) - 1)
     times, values = steps.column("time_s").astype(np.float64), steps.group("value", model.encoder_names())
     applied = steps.group("applied", spec.actuator_names)
     sound = ~steps.lost_writes(spec) & (steps.column("phase") != Phase.SHADOW)
     rows = np.flatnonzero(steps.unbroken(spec, before, ticks + 2, sound))
-    block = max(round(BLOCK_S * spec.rate_hz), 3 * ticks)
-    rows = rows[(rows % block + ticks < block) & (np.ptp(values[rows[:, None] + np.arange(ticks)], axis=1).any(axis=1))]
     span = rows[:, None] + np.arange(-2, ticks + 2)
     # Readings come a little early or late. Each is moved along its own slope to where the tick should have been.
     jitter = times[span] - spec.period_s * np.arange(span.shape[1])
@@ -51,9 +87,7 @@ def cut_windows(model: Model, steps: Steps) -> tuple[Windows, Windows]:
     even = values[span] - np.gradient(values[span], spec.period_s, axis=1) * jitter[..., None]
     speed = (even[:, 0] - 8 * even[:, 1] + 8 * even[:, 3] - even[:, 4]) / (12 * spec.period_s)
     start, commands = np.hstack([even[:, 2], speed]), applied[rows[:, None] + np.arange(1 - depth_for(spec), ticks)]
-    held_out = rows // block % HELD_OUT_EVERY == 1
-    fitted, spare = (Windows(start[part], commands[part], even[part, 3:-1]) for part in (~held_out, held_out))
-    return fitted, spare
+    return Windows(rows, start, commands, even[:, 3:-1])
 
 
 def replay_windows(physics: Physics, rigs: dict[str, Array], start: Array, commands: Array) -> Array:

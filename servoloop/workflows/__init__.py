@@ -4,22 +4,9 @@ They raise InputError, Fault or Interrupted from `servoloop.core.errors`, with t
 Each imports what it needs when it is called, so that `deploy` never loads torch and `--help` loads nothing.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
-
-__all__ = [
-    "calibrate",
-    "demo",
-    "deploy",
-    "doctor",
-    "emulate",
-    "evaluate",
-    "export",
-    "finetune",
-    "identify",
-    "log",
-    "train",
-]
 
 Result = dict[str, Any]
 Out = Annotated[str | Path | None, "a new folder for the run (default: a fresh one under runs/)"]
@@ -29,6 +16,7 @@ PolicyFile = Annotated[str | Path, "a policy file, such as RUN/policy.onnx"]
 PolicyTarget = Annotated[str | Path | None, "the robot folder or Gymnasium id, if it cannot be found from the policy"]
 Calibration = Annotated[str | Path | None, "a calibration file, from `calibrate` or from LeRobot"]
 RobotName = Annotated[str | Path, "a bundled robot or a robot folder"]
+Via = Annotated[str | None, 'a command that reaches the robot\'s computer, such as "ssh pi@robot"']
 Resume = Annotated[bool, "continue the run that --out names"]
 Seed = Annotated[int | None, "the random seed (default: 0)"]
 Threads = Annotated[int | None, "the most cores to learn on (default: 1)"]
@@ -55,6 +43,7 @@ def train(
     seconds: Annotated[float | None, "stop after this much wall time, start-up aside"] = None,
     threads: Threads = None,
     twin: Annotated[str | Path | None, "train about the robot that `identify` or `finetune` fitted in this run"] = None,
+    tensorboard: Annotated[bool, "also write the metrics for TensorBoard, in RUN/tensorboard"] = False,
     out: Out = None,
     resume: Resume = False,
 ) -> Result:
@@ -62,7 +51,7 @@ def train(
     from servoloop.workflows.training import run_train
 
     flags = {"algo": algo, "seed": seed, "steps": steps, "seconds": seconds, "threads": threads}
-    return run_train(target, config, flags, out, resume, twin)
+    return run_train(target, config, flags, out, resume, twin, tensorboard)
 
 
 def export(
@@ -81,6 +70,7 @@ def evaluate(
     episodes: Annotated[int | None, "how many (default: 100 for a robot, 10 for a Gymnasium id)"] = None,
     seed: Seed = None,
     gif: Annotated[str | Path | None, "also film one episode, into this new file"] = None,
+    robustness: Annotated[bool, "also vary mass, friction, motor, delay and noise, and find the margins"] = False,
     value: Annotated[
         bool, "also fit the policy's V, by Monte Carlo and by bootstrapping, and report the errors"
     ] = False,
@@ -90,7 +80,12 @@ def evaluate(
     """Score a policy file in simulation."""
     from servoloop.workflows.evaluation import run_eval
 
-    return run_eval(Path(policy), {"episodes": episodes, "seed": seed, "value": value, "gamma": gamma}, gif, target)
+    return run_eval(
+        Path(policy),
+        {"episodes": episodes, "seed": seed, "robustness": robustness, "value": value, "gamma": gamma},
+        gif,
+        target,
+    )
 
 
 def emulate(
@@ -115,6 +110,8 @@ def deploy(
     port: Port,
     episodes: Annotated[int | None, "stop after this many (default: 10, unless --seconds is given)"] = None,
     seconds: Annotated[float | None, "stop acting after this long, and bring the robot to rest"] = None,
+    learn: Annotated[bool, "keep learning, and adapt if the robot changes"] = False,
+    via: Via = None,
     shadow: Annotated[bool, "read and infer, but never arm"] = False,
     rate: Annotated[float | None, "ticks a second, with --shadow only"] = None,
     calibration: Calibration = None,
@@ -124,18 +121,22 @@ def deploy(
 ) -> Result:
     """Run a policy on a robot in real time, and record every step."""
     from servoloop.workflows.deployment import run_deploy
+    from servoloop.workflows.finetuning import Connection
 
-    flags = {"episodes": episodes, "seconds": seconds, "shadow": shadow, "rate": rate}
-    return run_deploy(Path(policy), port, flags, yes, target, out, calibration)
+    flags = {"episodes": episodes, "seconds": seconds, "learn": learn, "shadow": shadow, "rate": rate}
+    return run_deploy(Path(policy), Connection(port, yes, calibration, via), flags, target, out)
 
 
 def finetune(
-    run: Annotated[str | Path, "a run of train or finetune, to start from"],
+    run: Annotated[str | Path, "a run of train or finetune to start from, or a robot, to learn from scratch"],
     /,
     *,
     port: Port,
     algo: Annotated[str | None, "sac (the default), or online, which keeps no replay"] = None,
     robot_seconds: Annotated[float | None, "the cap on all time spent armed (default: 360)"] = None,
+    data: Annotated[Sequence[str | Path], "earlier runs on this robot, whose steps are learned from too"] = (),
+    target: Annotated[str | Path | None, "a robot folder, with an edited reward, in place of the run's copy"] = None,
+    via: Via = None,
     config: Config = None,
     seed: Seed = None,
     threads: Threads = None,
@@ -145,10 +146,12 @@ def finetune(
     resume: Resume = False,
 ) -> Result:
     """Go on learning on the robot, and leave the best policy as policy.onnx in a new run."""
-    from servoloop.workflows.finetuning import run_finetune
+    from servoloop.core.validation import user_layers
+    from servoloop.workflows.finetuning import Connection, Finetuning
 
     flags = {"algo": algo, "robot_seconds": robot_seconds, "seed": seed, "threads": threads}
-    return run_finetune(Path(run), port, config, flags, yes, out, resume, calibration)
+    layers = user_layers(config, flags | {"data": [str(each) for each in data] or None})
+    return Finetuning(run, layers, target, out, resume).run(Connection(port, yes, calibration, via))
 
 
 def log(
@@ -156,11 +159,12 @@ def log(
     /,
     *,
     csv: Annotated[str | Path | None, "also write every step into this new file"] = None,
+    minari: Annotated[str | None, "also write the policy's episodes as a Minari dataset with this new id"] = None,
 ) -> Result:
     """Summarise or convert a run's recorded steps, resets included."""
     from servoloop.workflows.logs import run_log
 
-    return run_log(Path(run), csv)
+    return run_log(Path(run), csv, minari)
 
 
 def identify(run: Annotated[str | Path, "a run of deploy or finetune"], /) -> Result:
@@ -195,3 +199,40 @@ def calibrate(
     from servoloop.workflows.calibration import run_calibrate
 
     return run_calibrate(robot, port, out, yes)
+
+
+def init(
+    folder: Annotated[str | Path, "the new robot folder"],
+    /,
+    *,
+    model: Annotated[str | Path | None, "an MJCF or URDF file"] = None,
+    bus: Annotated[str | None, "link, feetech or dynamixel (default: feetech for servo arms, else link)"] = None,
+    like: Annotated[str | Path | None, "copy this robot instead"] = None,
+) -> Result:
+    """Start a robot folder, from a model or from another robot."""
+    from servoloop.workflows.robots import run_init
+
+    return run_init(Path(folder), model, bus, like)
+
+
+def check(robot: RobotName, /) -> Result:
+    """Find the mistakes in a robot folder, with no hardware."""
+    from servoloop.workflows.robots import run_check
+
+    return run_check(robot)
+
+
+def report(
+    *runs: Annotated[str | Path, "one run or several"], out: Annotated[str | Path, "a new .html file"]
+) -> Result:
+    """Write one offline HTML page about some runs."""
+    from servoloop.workflows.reporting import run_report
+
+    return run_report(runs, Path(out))
+
+
+def agent(*, json: bool = False) -> Result:
+    """The robot's end of --via, which starts it. It speaks on its standard streams."""
+    from servoloop.workflows.remote_end import run_agent
+
+    return run_agent()

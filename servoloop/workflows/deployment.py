@@ -7,37 +7,40 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from servoloop.controller.drift import has_drifted
 from servoloop.controller.log import Episode, summarise
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
-from servoloop.core.run import Run, new_folder
+from servoloop.core.run import RECORD_FILE, Run, new_folder
 from servoloop.core.spec import MAX_RATE_HZ
 from servoloop.core.steps import Phase
 from servoloop.core.validation import Count, Positive, Table, merge, user_layers
+from servoloop.workflows.finetuning import Connection, Finetuning
 from servoloop.workflows.session import Session, confirm, session
 from servoloop.workflows.targets import target_of
 
 DEFAULT_EPISODES = 10
+A_YEAR_S = 3.2e7
 
 
 class DeploySettings(Table):
     episodes: Count | None = None
     seconds: Positive | None = None
+    learn: bool = False
     shadow: bool = False
     rate: Annotated[float, Field(ge=1, le=MAX_RATE_HZ)] | None = None
 
 
 def run_deploy(
-    path: Path,
-    port: str,
-    flags: dict[str, Any],
-    yes: bool,
-    given: str | Path | None,
-    out: str | Path | None,
-    calibration: str | Path | None = None,
+    path: Path, connection: Connection, flags: dict[str, Any], given: str | Path | None, out: str | Path | None
 ) -> dict[str, Any]:
     settings = merge(DeploySettings, user_layers(None, flags))
+    wanted = settings.episodes or (math.inf if settings.seconds else DEFAULT_EPISODES)
+    if settings.learn:
+        return _learning(path, settings, given, out).run(connection, wanted)
+    if connection.via is not None:
+        raise InputError("--via is for --learn. To deploy without learning, run `deploy` on the robot's computer.")
     policy = Policy.load(path)
     target = target_of(policy, path, given)
     if (robot := target.robot) is None:
@@ -47,18 +50,18 @@ def run_deploy(
         if not settings.shadow:
             raise InputError(f"{path} acts only at its own rate of {robot.spec.rate_hz:g} Hz. --rate needs --shadow.")
         robot = replace(robot, spec=robot.spec.model_copy(update={"rate_hz": settings.rate}))
-    wanted = settings.episodes or (math.inf if settings.seconds else DEFAULT_EPISODES)
     seconds = settings.seconds or math.inf
     folder = new_folder(out, "deploy")
-    confirm(port, yes or settings.shadow)
+    confirm(connection.port, connection.yes or settings.shadow)
     episodes: list[Episode] = []
+    drifts: list[int] = []
 
     def result(opened: Session) -> dict[str, Any]:
-        return {**summarise(episodes), **opened.timing(), "fault": None}
+        return {**summarise(episodes), **opened.timing(), "drift": drifts, "fault": None}
 
     with session(robot, result) as opened:
-        opened.connect(port, calibration)
-        run = Run.create(folder, "deploy", target, settings.model_dump() | {"port": port})
+        opened.connect(connection.port, connection.calibration)
+        run = Run.create(folder, "deploy", target, settings.model_dump() | {"port": connection.port})
         write_atomically(run.policy, policy.data)
         opened.record_into(run, is_new=True)
         loop = opened.take_control(arms=not settings.shadow)
@@ -66,6 +69,19 @@ def run_deploy(
             loop.shadow(policy.act, min(seconds, wanted * robot.spec.episode.seconds))
         while not settings.shadow and len(episodes) < wanted and loop.armed_s < seconds:
             if episode := loop.episode(policy.act, Phase.POLICY, policy.manifest.version, seconds - loop.armed_s):
-                episodes.append(episode)
                 opened.status.say(f"episode {loop.episodes_begun}: {episode}")
+                if has_drifted(episodes, episode):
+                    drifts.append(loop.episodes_begun)
+                    opened.status.say("returns have drifted: the robot may have changed. --learn would adapt to it")
+                episodes.append(episode)
     return result(opened)
+
+
+def _learning(path: Path, settings: DeploySettings, given: str | Path | None, out: str | Path | None) -> Finetuning:
+    if settings.shadow or settings.rate:
+        raise InputError("--learn needs the robot to move at the policy's own rate, so not --shadow or --rate.")
+    policy = Policy.load(path)
+    run = Run.open(path.parent) if (path.parent / RECORD_FILE).exists() else None
+    if not (run and run.checkpoint.exists() and Policy.load(run.policy).data == policy.data):
+        raise InputError(f"--learn needs the critics too, and {path} has none. Give the policy.onnx of a run of train.")
+    return Finetuning(run.folder, user_layers(None, {"robot_seconds": settings.seconds or A_YEAR_S}), given, out, False)

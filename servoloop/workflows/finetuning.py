@@ -1,20 +1,24 @@
-"""`finetune`: runs the loop here and the learner in a process beside it."""
+"""`finetune` and `deploy --learn`: the loop runs here, or through `--via`, and the learner in a process beside it."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from servoloop.controller.child import Child
 from servoloop.controller.coach import ProcessCoach
 from servoloop.controller.contest import Contest
-from servoloop.controller.finetune_settings import FinetuneSettings
-from servoloop.controller.log import Log
+from servoloop.controller.driver import Driver, LocalDriver
+from servoloop.controller.finetune_settings import FROM_SCRATCH, FinetuneSettings
+from servoloop.controller.log import Log, summarise
 from servoloop.controller.policy import Policy
 from servoloop.controller.practice import Practice
 from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
-from servoloop.core.robot import SPEC_FILE
-from servoloop.core.run import Run, new_folder, resumable
-from servoloop.core.validation import merge, user_layers
+from servoloop.core.robot import SPEC_FILE, Robot
+from servoloop.core.run import RECORD_FILE, Run, new_folder, resumable
+from servoloop.core.target import Target
+from servoloop.core.validation import Layer, merge
+from servoloop.robots import find_target
 from servoloop.workflows.session import Session, confirm, session
 
 SAVE_S = 30.0
@@ -22,58 +26,111 @@ UNRECORDED_S = 0.2
 """On resuming, the most that a killed run was armed for after its last recorded tick."""
 
 
-def run_finetune(
-    origin: Path,
-    port: str,
-    config: str | Path | None,
-    flags: dict[str, Any],
-    yes: bool,
-    out: str | Path | None,
-    resume: bool,
-    calibration: str | Path | None = None,
-) -> dict[str, Any]:
-    source = resumable(out, "finetune") if resume else Run.open(origin)
-    stored = [(str(source.folder), source.record.settings)] if resume else []
-    target = source.target()
-    if (robot := target.robot) is None:
-        raise InputError(f'{source.folder} trained on "{target.name.name}", which is no robot.')
-    if source.record.command == "deploy":
-        raise InputError(f"{source.folder} is a run of deploy. Fine-tuning starts from a run of train or finetune.")
-    own = (f"{robot.folder / SPEC_FILE}, [finetune]", robot.spec.finetune)
-    settings = merge(FinetuneSettings, [own, *stored, *user_layers(config, flags)])
-    if resume and settings.algo != source.record.settings["algo"]:
-        raise InputError(f"{source.folder} was started with another --algo, and a resumed run cannot change it.")
-    contest = Contest(Policy.load(source.policy), settings.trials, Log(source.log).episodes() if resume else ())
-    contest.best.require(robot.meaning())
-    first_version = contest.episodes[0].version if contest.episodes else contest.best.manifest.version
-    folder = source.folder if resume else new_folder(out, "finetune")
-    confirm(port, yes)
+@dataclass(frozen=True)
+class Connection:
+    port: str
+    yes: bool = False
+    calibration: str | Path | None = None
+    via: str | None = None
 
-    def result(opened: Session) -> dict[str, Any]:
-        figures: dict[str, Any] = {"robot_seconds": round(opened.loop.armed_s, 2) if opened.loop else 0.0}
-        for when, standing in (("before", contest.standing(first_version)), ("after", contest.leading)):
-            figures[f"return_{when}"] = standing.mean if standing.returns else None
-            figures[f"success_{when}"] = standing.rank()[0] if standing.returns else None
-        changed = contest.best.manifest.version != first_version
-        figures["chance_of_gain"] = contest.leading.chance_above(contest.standing(first_version)) if changed else None
-        best = {"trials": len(contest.leading.returns), "policy": str(opened.run.policy) if opened.run else None}
-        return figures | best | opened.timing() | {"fault": None}
 
-    with session(robot, result) as opened:
-        opened.connect(port, calibration)
-        run = source if resume else Run.create(folder, "finetune", target, settings.model_dump())
-        opened.record_into(run, is_new=not resume)
-        run = run.with_settings(settings.model_dump())
-        write_atomically(run.policy, contest.best.data)
-        run.candidate.unlink(missing_ok=True)
-        # A run that was killed before its learner first saved has nothing of its own to resume from.
-        start = run.folder if run.checkpoint.exists() else origin
-        learner = Child("learner", "servoloop.learn.adaptation_process", start, run.folder)
-        has_twin = bool(opened.start(learner, SAVE_S))
-        past = Log(run.log).armed_ticks()
-        loop = opened.take_control()
-        loop.episodes_begun = max(past, default=0)
-        loop.armed_s = sum(past.values()) * robot.spec.period_s + UNRECORDED_S * bool(past)
-        coach = ProcessCoach(learner, loop, opened.clock, has_twin)
-        Practice(loop, robot, run, contest, settings, coach, opened.status.say).play()
-    return result(opened)
+class Finetuning:
+    """Checks all of its input as it is made, and touches nothing until it is `run`."""
+
+    def __init__(
+        self, origin: str | Path, layers: list[Layer], given: str | Path | None, out: str | Path | None, resume: bool
+    ) -> None:
+        self._origin = Run.open(Path(origin)) if Path(origin, RECORD_FILE).exists() else None
+        self._resumed = resumable(out, "finetune") if resume else None
+        source = self._resumed or self._origin
+        self._target = source.target() if source and (resume or given is None) else find_target(given or origin)
+        if self._target.robot is None:
+            raise InputError(
+                f'"{self._target.name.name}" is neither a run on a robot, a robot folder nor a bundled robot.'
+            )
+        if source and source.record.command == "deploy":
+            raise InputError(f"{source.folder} is a run of deploy. Start from a run of train, and give this as --data.")
+        self._robot = robot = self._target.robot
+        earlier: list[Layer] = [("the defaults", {} if source else FROM_SCRATCH)]
+        earlier.append((f"{robot.folder / SPEC_FILE}, [finetune]", robot.spec.finetune))
+        earlier += [(str(self._resumed.folder), self._resumed.record.settings)] if self._resumed else []
+        self._settings = _with_checked_data(merge(FinetuneSettings, earlier + layers), robot)
+        if self._resumed and self._settings.algo != self._resumed.record.settings["algo"]:
+            raise InputError(f"{out} was started with another --algo, and a resumed run cannot change it.")
+        # A run that was killed as it began has no policy of its own yet.
+        holder = next((run for run in (self._resumed, self._origin) if run and run.policy.exists()), self._origin)
+        self._start = Policy.load(holder.policy) if holder else None
+        if self._start:
+            self._start.require(robot.meaning())
+        self._folder = self._resumed.folder if self._resumed else new_folder(out, "finetune")
+        self._practice: Practice | None = None
+        self._first_version, self._armed_before_s = 0, 0.0
+
+    def run(self, connection: Connection, episodes: float | None = None) -> dict[str, Any]:
+        """With `episodes`, the robot works for that many instead of stopping once it succeeds."""
+        confirm(connection.port, connection.yes)
+        with session(self._robot, self._result) as opened:
+            if connection.via is None:
+                opened.connect(connection.port, connection.calibration)
+            run = self._resumed or Run.create(self._folder, "finetune", self._target, self._settings.model_dump())
+            opened.record_into(run, is_new=not self._resumed)
+            run = run.with_settings(self._settings.model_dump())
+            if self._start:
+                write_atomically(run.policy, self._start.data)
+            run.candidate.unlink(missing_ok=True)
+            start = run if run.checkpoint.exists() else self._origin
+            learner = Child("learner", "servoloop.learn.adaptation_process", start.folder if start else "", run.folder)
+            has_twin = bool(opened.start(learner, SAVE_S))
+            practice = self._prepare(opened, run, learner, has_twin, connection)
+            practice.improve() if episodes is None else practice.work(episodes)
+        return self._result(opened)
+
+    def _prepare(self, opened: Session, run: Run, learner: Child, has_twin: bool, connection: Connection) -> Practice:
+        log, spec = Log(run.log), self._robot.spec
+        contest, ticks = Contest(Policy.load(run.policy), self._settings.trials, log.episodes()), log.armed_ticks()
+        self._first_version = contest.episodes[0].version if contest.episodes else contest.best.manifest.version
+        self._armed_before_s = sum(ticks.values()) * spec.period_s + UNRECORDED_S * bool(ticks)
+        driver: Driver
+        if connection.via is None:
+            driver = LocalDriver(opened.take_control(), spec.period_s)
+        else:
+            driver = opened.reach(connection.via, self._target, connection.port, connection.calibration)
+        coach = ProcessCoach(learner, driver, opened.clock, has_twin)
+        self._practice = Practice(driver, self._robot, run, contest, self._settings, coach, opened.status.say)
+        self._practice.armed_s, self._practice.begun = self._armed_before_s, max(ticks, default=0)
+        return self._practice
+
+    def _result(self, opened: Session) -> dict[str, Any]:
+        timing, practice = opened.timing(), self._practice
+        result: dict[str, Any] = {
+            "robot_seconds": round(self._armed_before_s + (opened.loop.armed_s if opened.loop else 0), 2)
+        }
+        result |= dict.fromkeys(("return_before", "return_after", "success_before", "success_after", "chance_of_gain"))
+        if practice:
+            before, after = practice.contest.standing(self._first_version), practice.contest.leading
+            for when, standing in (("before", before), ("after", after)):
+                if standing.returns:
+                    result[f"success_{when}"], result[f"return_{when}"] = standing.rank()
+            if practice.contest.best.manifest.version != self._first_version:
+                result["chance_of_gain"] = after.chance_above(before)
+            result |= {"trials": len(after.returns), "drift": practice.drifts}
+        policy = str(opened.run.policy) if opened.run and opened.run.policy.exists() else None
+        return result | {"policy": policy} | summarise(practice.played if practice else []) | timing | {"fault": None}
+
+
+def _with_checked_data(settings: FinetuneSettings, robot: Robot) -> FinetuneSettings:
+    """Logs hold raw readings, so those of any task will do, if they are from a robot that is wired the same."""
+    for folder in settings.data:
+        run = Run.open(Path(folder))
+        Log(run.log).count()
+        recorded: Target = run.target()
+        theirs, ours = recorded.robot and recorded.robot.meaning(), robot.meaning()
+        if not theirs or (theirs.wiring, theirs.rate_hz, theirs.high) != (ours.wiring, ours.rate_hz, ours.high):
+            raise InputError(
+                f"--data {folder} was recorded with other sensors, actuators or rate than {robot.spec.name}'s."
+            )
+        if recorded.robot and list(recorded.robot.task.goals) != list(robot.task.goals):
+            raise InputError(f"--data {folder} was recorded with other goals than {robot.task.path} has.")
+    if settings.data and settings.algo == "online":
+        raise InputError("online keeps no replay, so it cannot learn from --data.")
+    return settings.model_copy(update={"data": [str(Path(folder).resolve()) for folder in settings.data]})

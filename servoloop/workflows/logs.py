@@ -8,11 +8,17 @@ from servoloop.core.files import require_new
 from servoloop.core.run import Run
 
 
-def run_log(folder: Path, csv: str | Path | None) -> dict[str, Any]:
-    log = Log(Run.open(folder).log)
+def run_log(folder: Path, csv: str | Path | None, minari: str | None) -> dict[str, Any]:
+    run = Run.open(folder)
+    log = Log(run.log)
     result = {"steps": log.count(), **summarise(log.episodes())}
     if csv is not None:
         require_new(Path(csv))
+    if minari is not None and (robot := run.target().robot):
+        from servoloop.workflows.datasets import write_minari  # The robot's computer has no Gymnasium.
+
+        result |= {"minari": minari, "minari_episodes": write_minari(log, robot, minari)}
+    if csv is not None:
         log.write_csv(Path(csv))
         result["csv"] = str(csv)
     return result

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def run_train(
     out: str | Path | None,
     resume: bool,
     twin: str | Path | None = None,
+    tensorboard: bool = False,
 ) -> dict[str, Any]:
     target = find_target(name)
     if twin is not None:
@@ -40,6 +42,8 @@ def run_train(
             raise InputError("--twin is for a new run on a robot.")
         fitted = Twin.load(Path(twin, TWIN_FILE) if Path(twin).is_dir() else Path(twin))
         target = replace(target, robot=replace(target.robot, twin=fitted))
+    if tensorboard and not find_spec("tensorboard"):
+        raise InputError("--tensorboard needs TensorBoard. Install servoloop with its extra [tensorboard].")
     with ExitStack() as stack:
         stop = stack.enter_context(deferred_signals())
         if resume:
@@ -52,14 +56,18 @@ def run_train(
             training = Training(target, resolve_settings(target, config, flags))
             run = Run.create(folder, "train", target, training.settings.model_dump())
             stack.enter_context(run.locked())
+        if tensorboard:
+            training.listeners.append(stack.enter_context(_tensorboard(run)))
         try:
             with _progress_bar() as show:
                 training.run(run, stop, show)
             stop.check()
         except ServoloopError as error:
             error.result = _result(run, training)
+            run.keep_result(error.result | {"error": str(error)})
             raise
-    return _result(run, training)
+    run.keep_result(result := _result(run, training))
+    return result
 
 
 def run_export(folder: Path, out: Path) -> dict[str, Any]:
@@ -127,3 +135,18 @@ def _progress_bar() -> Iterator[Callable[[Training], None]]:
     ) as bar:
         task = bar.add_task("", total=1, steps=0)
         yield show
+
+
+@contextmanager
+def _tensorboard(run: Run) -> Iterator[Callable[[dict[str, Any]], None]]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    board: Any = SummaryWriter
+
+    def write(line: dict[str, Any]) -> None:
+        for name, value in line.items():
+            if value is not None and name != "steps":
+                writer.add_scalar(name, value, line["steps"])
+
+    with board(run.folder / "tensorboard", flush_secs=5) as writer:
+        yield write

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
+from servoloop.learn.algorithms.sac import SacSettings
 from servoloop.learn.networks import Actor
 from servoloop.learn.normalise import RunningMoments
 from servoloop.learn.optimise import Adam
@@ -50,8 +51,8 @@ def test_adam_matches_torchs():
 
 def test_the_actors_log_density_matches_torchs(furuta):
     torch.manual_seed(0)
-    actor, obs = Actor(furuta.meaning(), [8]).double(), torch.randn(50, 7).double()
-    action, log_density = actor.sample(obs)
+    actor, obs = Actor(furuta.meaning(), SacSettings(algo="sac")), torch.randn(50, 7)
+    action, log_density = actor.policy(obs).squashed_sample()
     features = actor.body(obs)
     exact = TransformedDistribution(Normal(actor.head(features), actor.log_spread(features).exp()), TanhTransform())
-    torch.testing.assert_close(log_density.double(), exact.log_prob(action.double()).sum(-1), atol=2e-3, rtol=0)
+    torch.testing.assert_close(log_density, exact.log_prob(action).sum(-1), atol=2e-3, rtol=0)

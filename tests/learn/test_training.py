@@ -13,21 +13,13 @@ from servoloop.core.run import Run
 from servoloop.learn.training import Training
 from tests.support.commands import edit, wait_for
 from tests.support.envs import PREFIX
+from tests.support.training import assert_same_run, write_config
 
 SMALL = "actor_widths = [16]\ncritic_widths = [16, 16]\nbatch_size = 32\nwarmup_steps = 128\neval_episodes = 2\n"
 
 
 def config(text=""):
-    Path("config.toml").write_text(SMALL + text)
-    return "config.toml"
-
-
-def assert_same_run(one, other):
-    first, second = (load_file(f"{run}/checkpoint.safetensors") for run in (one, other))
-    assert first.keys() == second.keys()
-    for name in first:
-        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
-    assert Path(one, "policy.onnx").read_bytes() == Path(other, "policy.onnx").read_bytes()
+    return write_config(SMALL + text)
 
 
 def test_furuta_is_learned_at_the_defaults(trained):
@@ -38,11 +30,11 @@ def test_furuta_is_learned_at_the_defaults(trained):
 def test_a_time_limit_bootstraps_and_a_death_does_not(name, value):
     settings = "gamma = 0.5\nreward_size = 1.0\nalpha = 1e-9\nlr = 0.005\ntau = 0.1"
     workflows.train(f"{PREFIX}{name}-v0", config=config(settings), steps=1600, out="run")
-    critics = Training.load(Run.open(Path("run")))[0].learner.critics
+    critics = Training.load(Run.open(Path("run")))[0].learner.q.critics
     assert critics(torch.randn(99, 2), torch.zeros(99, 1)).mean().item() == pytest.approx(value, abs=0.1)
 
 
-@pytest.mark.parametrize("target", ["furuta", "Hopper-v5"])
+@pytest.mark.parametrize("target", ["furuta", "so101", "Hopper-v5"])
 def test_stopped_and_resumed_equals_uninterrupted(target):
     settings = config("envs = 4\neval_every = 500\nreplay_size = 1000\nupdates_per_step = 0.1")
     workflows.train(target, config=settings, steps=2000, seed=3, out="whole")
@@ -91,11 +83,11 @@ def test_bf16_trains_and_exports():
 
 
 def test_settings_come_from_defaults_then_robot_then_config_then_flags(folder):
-    edit(folder / "robot.toml", "gamma = 0.985", "gamma = 0.9\nseed = 1\nn_step = 2")
-    workflows.train(folder, config=config("seed = 2\nn_step = 4\nsteps = 99"), steps=32, out="run")
+    edit(folder / "robot.toml", "gamma = 0.985", "gamma = 0.9\nseed = 1\neval_every = 2")
+    workflows.train(folder, config=config("seed = 2\neval_every = 40\nsteps = 99"), steps=32, out="run")
     record = json.loads(Path("run/run.json").read_text())
-    chosen = {key: record["settings"][key] for key in ("alpha", "gamma", "n_step", "seed", "steps")}
-    assert chosen == {"alpha": 0.02, "gamma": 0.9, "n_step": 4, "seed": 2, "steps": 32}
+    chosen = {key: record["settings"][key] for key in ("alpha", "gamma", "eval_every", "seed", "steps")}
+    assert chosen == {"alpha": 0.02, "gamma": 0.9, "eval_every": 40, "seed": 2, "steps": 32}
     assert record["versions"]["torch"] == torch.__version__
     assert Path("run/robot/task.py").read_bytes() == (folder / "task.py").read_bytes()
 

@@ -34,6 +34,19 @@ class Counting(Steady):
         return np.full(2, self.age, dtype=np.float32)
 
 
+class Aim(Steady):
+    """The best action is ±0.7, with the sign of the first observation."""
+
+    def observe(self):
+        self.seen = super().observe()
+        self.seen[0] = np.sign(self.seen[0])
+        return self.seen
+
+    def step(self, action):
+        reward = -(float(action[0] - 0.7 * self.seen[0]) ** 2)
+        return self.observe(), reward, False, False, {}
+
+
 for name, kind, limit, options in [
     ("TimesOut", Steady, 1, {}),
     ("Dies", Steady, 5, {"dies_at": 1}),
@@ -42,6 +55,7 @@ for name, kind, limit, options in [
     ("Unbounded", Steady, 5, {"actions": Box(-np.inf, np.inf, (1,))}),
     ("Switches", Steady, 5, {"actions": MultiBinary(3)}),
     ("Camera", Steady, 5, {"observations": Box(0, 255, (8, 8, 3), np.uint8)}),
+    ("Aim", Aim, 5, {}),
     ("Counting", Counting, 3, {}),
 ]:
     gymnasium.register(f"{name}-v0", kind, max_episode_steps=limit, kwargs=options)

@@ -50,7 +50,7 @@ def find_algorithm(name: object, source: str) -> Algorithm:
 
 def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[str, Any]) -> Settings:
     """Defaults, then the robot file's `[train]` and `[train.ALGO]`, then the config file, then flags."""
-    discrete = bool(make_batch(target, 1, 0).meaning.choices)
+    discrete = target.robot is None and bool(make_batch(target, 1, 0).meaning.choices)
     layers: list[Layer] = [("the defaults", {"algo": "ppo" if discrete else "sac"})]
     tables: dict[str, Layer] = {}
     if target.robot:
@@ -65,4 +65,8 @@ def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[s
     own = [table for key, table in tables.items() if find_algorithm(key, source) is algorithm]
     if discrete and algorithm.learner is Sac:
         raise InputError(f"{target.name.name} has an unsupported action space for sac: it is discrete. Use ppo.")
+    for source, layer in users:
+        for key in layer.keys() - algorithm.settings.model_fields.keys():
+            if takers := [other for other, each in ALGORITHMS.items() if key in each.settings.model_fields]:
+                raise InputError(f'{source}: "{key}" does not apply to {name}, only to {", ".join(takers)}.')
     return merge(algorithm.settings, layers + own + users)

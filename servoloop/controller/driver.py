@@ -1,0 +1,48 @@
+"""Driver: plays policies on a robot, whether the loop runs in this process or on another computer."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from servoloop.controller.explore import Explorer
+from servoloop.controller.log import Episode
+from servoloop.controller.loop import Loop
+from servoloop.controller.policy import Policy
+from servoloop.core.steps import Phase
+from servoloop.core.validation import Table
+
+
+class Play(Table):
+    """An order for one episode."""
+
+    number: int
+    seed: int
+    explores: bool
+    scale: float | None
+    """Of the exploration, as `Explorer` takes it."""
+    act_within_s: float
+    armed_within_s: float
+
+
+class Driver(Protocol):
+    def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
+        """Also returns for how long the robot was armed."""
+
+    def rest(self, until: Callable[[], bool]) -> None: ...
+
+
+class LocalDriver:
+    def __init__(self, loop: Loop, period_s: float) -> None:
+        self._loop, self._period_s = loop, period_s
+
+    def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
+        loop, before_s = self._loop, self._loop.armed_s
+        loop.episodes_begun, loop.rng = order.number - 1, np.random.default_rng([order.seed, order.number])
+        act = Explorer(policy, order.scale, self._period_s, loop.rng) if order.explores else policy.act
+        phase = Phase.EXPLORE if order.explores else Phase.POLICY
+        episode = loop.episode(act, phase, policy.manifest.version, order.act_within_s, order.armed_within_s)
+        return episode, loop.armed_s - before_s
+
+    def rest(self, until: Callable[[], bool]) -> None:
+        self._loop.rest(until)

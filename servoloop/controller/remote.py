@@ -1,0 +1,104 @@
+"""The Driver behind `--via`: the loop and its recorder run on the robot's computer, at the far end of a command."""
+
+import base64
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from servoloop.controller.channel import BEAT_S, SILENCE_S, Channel
+from servoloop.controller.driver import Play
+from servoloop.controller.log import Episode
+from servoloop.controller.policy import Policy
+from servoloop.core.errors import Fault, InputError, ServoloopError
+from servoloop.core.run import robot_files
+from servoloop.core.steps import Phase, Row
+from servoloop.core.target import Target
+
+PROTOCOL = 1
+OPENING_S = 120.0
+"""Time to log in, start, greet the board and find its zero."""
+CLOSING_S = 5.0
+
+
+def encode(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+class RemoteDriver:
+    """`record` gets each of the robot's rows. `check` raises to stop."""
+
+    def __init__(self, via: str, record: Callable[[Row], None], check: Callable[[], None]) -> None:
+        self._via, self._record, self._check = via, record, check
+        self.timing: dict[str, Any] = {}
+        try:
+            # Ctrl-C must not kill the link before the robot's last steps have come over it.
+            self._process = subprocess.Popen(
+                [*shlex.split(via), "servoloop", "agent"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f'cannot run --via "{via}": {error}.') from error
+        assert self._process.stdin and self._process.stdout
+        self._channel = Channel(self._process.stdout.fileno(), self._process.stdin.fileno(), "the robot's computer")
+
+    def open(self, target: Target, port: str, calibration: str | Path | None) -> list[str]:
+        """Send the robot folder, and have the port opened. Returns the other end's notes."""
+        assert target.robot
+        try:
+            files = {str(name): encode(path.read_bytes()) for name, path in robot_files(target.robot.folder).items()}
+            calibrated = None if calibration is None else encode(Path(calibration).read_bytes())
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
+        self._channel.send(
+            protocol=PROTOCOL, target=target.name.model_dump(), files=files, port=port, calibration=calibrated
+        )
+        try:
+            notes: list[str] = self._await("opened", OPENING_S)
+        except Fault as fault:
+            raise InputError(f"{fault}. Does `{self._via} servoloop --help` work?") from fault
+        return notes
+
+    def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
+        self._channel.send(play=order.model_dump(), policy=encode(policy.data))
+        episode, armed_s = self._await("played")
+        return episode and Episode(**episode | {"phase": Phase(episode["phase"])}), armed_s
+
+    def rest(self, until: Callable[[], bool]) -> None:
+        while not until():
+            self._check()
+            self._take(SILENCE_S)
+
+    def close(self) -> None:
+        """Have the robot stopped, and take in its last steps."""
+        self._channel.send(stop=True)
+        until = time.monotonic() + CLOSING_S
+        with suppress(ServoloopError):
+            while time.monotonic() < until:
+                self._take(SILENCE_S)
+        with self._process:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(SILENCE_S)
+            self._process.kill()
+
+    def _await(self, key: str, silence_s: float = SILENCE_S) -> Any:
+        while key not in (heard := self._take(silence_s)):
+            self._check()
+        return heard[key]
+
+    def _take(self, silence_s: float) -> dict[str, Any]:
+        heard: dict[str, Any] = {}
+        for message in self._channel.receive(BEAT_S / 2, silence_s):
+            if "row" in message:
+                self._record(Row(**message["row"]))
+            heard |= message
+        self.timing = heard.get("timing", self.timing)
+        if "error" in heard:
+            raise (InputError if heard["code"] == InputError.exit_code else Fault)(heard["error"])
+        return heard

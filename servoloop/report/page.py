@@ -1,0 +1,108 @@
+"""Gathers what runs hold into the page."""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from servoloop.controller.log import Log, summarise
+from servoloop.core.errors import InputError
+from servoloop.core.robot import Robot
+from servoloop.core.run import Run
+from servoloop.core.twin import Twin
+from servoloop.report import plots
+from servoloop.sim.film import film_policy, film_recording
+from servoloop.sim.identify import unidentifiable
+from servoloop.sim.windows import replay_recording
+
+MOST_DETAILED = 6
+"""Runs past this many are in the tables and the curves only, which keeps the page small."""
+FILM_BYTES = 5_000_000
+MOST_VERSIONS = 50
+TRACE_STEPS = 1_500
+BUDGET_KEYS = {"seed", "steps", "seconds", "threads"}
+
+
+def build_page(runs: Sequence[Run]) -> str:
+    logged = {str(run.folder): Log(run.log) for run in runs if run.log.exists()}
+    episodes = {name: log.episodes() for name, log in logged.items()}
+    groups = _curve_groups(runs)
+    # Robots' own runs come first, and of the trained ones a single film is enough.
+    detailed = [run for run in runs if run.log.exists()] or [run for run in runs if run.policy.exists()][:1]
+    sections, room = [], FILM_BYTES
+    for run in detailed[-MOST_DETAILED:]:
+        sections.append(_section(run, room))
+        room -= len(sections[-1].get("film", ""))
+    played = {name: each for name, each in episodes.items() if each}
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    templates.filters["figure"] = lambda value, form=".1f": "–" if value is None else format(value, form)
+    return templates.get_template("page.html.j2").render(
+        rows=[_row(run, summarise(episodes[name]) if (name := str(run.folder)) in episodes else {}) for run in runs],
+        curves=plots.learning_curves(groups) if groups else None,
+        returns=plots.episode_returns(played) if played else None,
+        sections=sections,
+    )
+
+
+def _row(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
+    blank = dict.fromkeys(("steps", "episodes", "return_mean", "success_rate", "error"))
+    described = {"name": str(run.folder), "command": run.record.command, "target": run.record.target.name}
+    return blank | run.result() | summary | described | {"settings": run.record.settings}
+
+
+def _curve_groups(runs: Sequence[Run]) -> dict[str, list[list[dict[str, Any]]]]:
+    by_settings = defaultdict(list)
+    for run in runs:
+        if lines := run.metric_lines():
+            alike = {key: value for key, value in run.record.settings.items() if key not in BUDGET_KEYS}
+            by_settings[run.record.target.name, json.dumps(alike, sort_keys=True)].append(lines)
+    settings = [json.loads(text) for _, text in by_settings]
+    groups = {}
+    for ((target, _), curves), own in zip(by_settings.items(), settings, strict=True):
+        peers = [other for other in settings if other["algo"] == own["algo"]]
+        differing = [f"{key}={value}" for key, value in own.items() if any(other.get(key) != value for other in peers)]
+        groups[", ".join([target, own["algo"], *differing])] = curves
+    return groups
+
+
+def _section(run: Run, room: int) -> dict[str, Any]:
+    section: dict[str, Any] = {"name": str(run.folder), "recorded": run.log.exists()}
+    target, log = run.target(), Log(run.log) if run.log.exists() else None
+    first = log.last_acting_episode() if log else None
+    if log and target.robot and log.count():
+        section |= _from_log(run, target.robot, log, first)
+    with tempfile.TemporaryDirectory() as folder:
+        film = Path(folder, "film.gif")
+        try:
+            if log and target.robot and first:
+                film_recording(target.robot, log.path, first, film)
+            elif not log:
+                film_policy(target, run.policy, 0, film)
+        except InputError as error:
+            section["no_film"] = str(error)
+        if film.exists() and film.stat().st_size * 4 / 3 < room:
+            section["film"] = plots.embed(film.read_bytes(), "gif")
+    return section
+
+
+def _from_log(run: Run, robot: Robot, log: Log, first: int | None) -> dict[str, Any]:
+    by_version = defaultdict(list)
+    for episode in log.episodes():
+        by_version[episode.version, episode.phase].append(episode)
+    versions = [{"version": v, "phase": phase, **summarise(each)} for (v, phase), each in by_version.items()]
+    section = {
+        "timing": plots.lateness(log.lateness()),
+        "guard": log.guard_events(robot.spec),
+        "versions": versions[-MOST_VERSIONS:],
+    }
+    steps, replays = log.episode_steps(first or 1, TRACE_STEPS), {}
+    if first and (robot.folder / robot.spec.simulation.model).exists() and not unidentifiable(robot):
+        replays["model"] = replay_recording(replace(robot, twin=None), steps)
+        if run.twin.exists():
+            replays["twin"] = replay_recording(replace(robot, twin=Twin.load(run.twin)), steps)
+    return section | {"traces": plots.traces(robot, steps, replays), "replayed": bool(replays)}

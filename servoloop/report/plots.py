@@ -1,0 +1,114 @@
+"""The page's figures. Each is a PNG, so that its size does not grow with the data."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from servoloop.controller.log import Episode
+from servoloop.core.robot import Robot
+from servoloop.core.steps import Phase, Steps
+from servoloop.sim.windows import Replayed
+
+WIDTH = 10.0
+MOST_TRACES = 8
+
+
+def embed(data: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def learning_curves(groups: dict[str, list[list[dict[str, Any]]]]) -> str:
+    """Each group's runs differ only in their seed: thin lines, and their median where there are several."""
+    figure, axes = _panels(1, 2, 3.2)
+    for colour, (label, runs) in enumerate(groups.items()):
+        for panel, key in zip(axes, ("return_mean", "success_rate"), strict=True):
+            curves = [np.array([(line["steps"], line[key]) for line in run], dtype=float).T for run in runs]
+            for curve in curves:
+                panel.plot(*curve, ".-", color=f"C{colour}", linewidth=0.8, alpha=0.4)
+            grid = np.unique(np.concatenate([steps for steps, _ in curves]))
+            median = np.median([np.interp(grid, *curve) for curve in curves], axis=0)
+            panel.plot(grid, median, color=f"C{colour}", linewidth=2, label=_text(f"{label} ({len(runs)})"))
+            panel.set(xlabel="steps", ylabel=key.partition("_")[0])
+    axes[0].legend(fontsize=8)
+    return _png(figure)
+
+
+def episode_returns(runs: dict[str, list[Episode]]) -> str:
+    """Filled marks are successes, and triangles are episodes that explored."""
+    figure, (panel,) = _panels(1, 1, 2.8)
+    first = 1
+    for colour, (label, episodes) in enumerate(runs.items()):
+        places, returns = first + np.arange(len(episodes)), np.array([each.total_reward for each in episodes])
+        panel.plot(places, returns, color=f"C{colour}", linewidth=1, label=_text(label))
+        fills = np.array([f"C{colour}" if each.success else "white" for each in episodes])
+        for phase, marker in ((Phase.POLICY, "o"), (Phase.EXPLORE, "^")):
+            shown = np.array([each.phase == phase for each in episodes])
+            panel.scatter(
+                places[shown], returns[shown], c=fills[shown], marker=marker, edgecolors=f"C{colour}", zorder=3
+            )
+        first += len(episodes)
+    panel.set(xlabel="episode", ylabel="return")
+    panel.xaxis.get_major_locator().set_params(integer=True)
+    panel.legend(fontsize=8)
+    return _png(figure)
+
+
+def traces(robot: Robot, steps: Steps, replays: dict[str, Replayed]) -> str:
+    spec, times = robot.spec, steps.column("time_s").astype(float)
+    sensors, actuators = spec.sensors[:MOST_TRACES], spec.actuators[: MOST_TRACES // 2]
+    figure, axes = _panels(len(sensors) + len(actuators), 1, 1.4)
+    for panel, sensor in zip(axes, sensors, strict=False):
+        panel.plot(
+            times - times[0], steps.column(f"value.{sensor.name}").astype(float), "k", linewidth=1.6, label="robot"
+        )
+        for colour, (label, replayed) in enumerate(replays.items()):
+            if sensor.name in replayed.values:
+                panel.plot(
+                    replayed.times - times[0], replayed.values[sensor.name], f"C{3 - colour}", linewidth=1, label=label
+                )
+        panel.set_ylabel(_text(f"{sensor.name}\n{sensor.unit}"), fontsize=8)
+    for panel, actuator in zip(axes[len(sensors) :], actuators, strict=True):
+        for field, shade in (("proposed", "C1"), ("applied", "C0"))[actuator.mode == "position" :]:
+            panel.plot(
+                times - times[0],
+                steps.column(f"{field}.{actuator.name}").astype(float),
+                shade,
+                linewidth=1,
+                label=field,
+            )
+        panel.set_ylabel(_text(f"{actuator.name}\ncommand"), fontsize=8)
+    for panel in (axes[0], axes[len(sensors)]):
+        panel.legend(fontsize=8, ncols=3, loc="upper right")
+    axes[-1].set_xlabel("seconds")
+    return _png(figure)
+
+
+def lateness(counts: Sequence[tuple[float, int]]) -> str:
+    figure, (panel,) = _panels(1, 1, 2.2)
+    values, weights = np.array(counts).T
+    panel.hist(values, np.geomspace(1, max(1e4, values.max() * 1.1), 50), weights=weights, log=True)
+    panel.set(xscale="log", xlabel="how late a tick began, µs", ylabel="ticks")
+    return _png(figure)
+
+
+def _panels(rows: int, columns: int, height: float) -> tuple[Figure, list[Any]]:
+    figure = Figure(figsize=(WIDTH, rows * height + 0.3), layout="constrained")
+    figure.subplots(rows, columns, sharex=True)
+    for panel in figure.axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, figure.axes
+
+
+def _text(name: str) -> str:
+    """Matplotlib would read $...$ as mathematics, and hide a label that begins with an underscore."""
+    return " " + name.replace("$", r"\$")
+
+
+def _png(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=96)
+    return embed(file.getvalue(), "png")

@@ -1,0 +1,1 @@
+"""Starts a robot folder from a model, and checks one for mistakes."""

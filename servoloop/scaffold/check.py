@@ -1,0 +1,126 @@
+"""Finds a robot folder's mistakes with no hardware. Each problem gives the file, the key and the fix."""
+
+from collections.abc import Iterator
+
+import mujoco
+import numpy as np
+
+from servoloop.core.channels import Actuator
+from servoloop.core.errors import ServoloopError
+from servoloop.core.robot import SPEC_FILE, Robot
+from servoloop.core.spec import RobotSpec
+from servoloop.sim.model import Model
+from servoloop.sim.robot_batch import RobotBatch
+
+ROBOTS = 16
+TRIAL_S = 4.0
+TURNAROUND_S = 0.0005
+"""What a quick USB adapter and a board add to each exchange."""
+BUS_SHARE = 0.8
+SLACK = 1e-3
+UNITS = {
+    "GYRO": ["rad/s"],
+    "ACCELEROMETER": ["m/s^2"],
+    "VELOCIMETER": ["m/s"],
+    "JOINTVEL": ["rad/s", "m/s"],
+    "FORCE": ["n"],
+    "TORQUE": ["n*m"],
+}
+
+
+def find_problems(robot: Robot) -> list[str]:
+    problems = list(_bus_problems(robot))
+    try:
+        model = Model.load(robot)
+        problems += _sensor_problems(model)
+        for actuator in robot.spec.actuators:
+            problems += _actuator_problems(model, actuator)
+        problems += _trial_problems(robot)
+    except ServoloopError as error:
+        problems.append(str(error))
+    return problems
+
+
+def tick_bytes(spec: RobotSpec) -> int | None:
+    """The least that one tick puts on the wire, both ways. None for a bus from another package."""
+    sensors, actuators = len(spec.sensors), len(spec.actuators)
+    sizes = {"link": 23 + 4 * sensors + 4 * actuators, "feetech": 16 + 36 * actuators, "dynamixel": 28 + 37 * actuators}
+    return sizes.get(spec.bus.kind)
+
+
+def _bus_problems(robot: Robot) -> Iterator[str]:
+    spec = robot.spec
+    if (size := tick_bytes(spec)) and (most := BUS_SHARE / (10 * size / spec.bus.baud + TURNAROUND_S)) < spec.rate_hz:
+        yield (
+            f'{robot.folder / SPEC_FILE}: "rate_hz" is {spec.rate_hz:g}, but a tick is {size} bytes, and at '
+            f'{spec.bus.baud} baud the bus carries {most:.0f} Hz at most. Lower "rate_hz", or raise "bus.baud".'
+        )
+
+
+def _sensor_problems(model: Model) -> Iterator[str]:
+    for sensor in model.robot.spec.sensors:
+        where = f'{model.robot.folder / SPEC_FILE}: sensor "{sensor.name}"'
+        if sensor.source:
+            kind = mujoco.mjtSensor(model.mj.sensor_type[model.find("sensor", sensor.source)]).name.removeprefix(
+                "mjSENS_"
+            )
+            units = UNITS.get(kind, [sensor.unit])
+        else:
+            kind = mujoco.mjtJoint(model.mj.jnt_type[model.find("joint", sensor.name)]).name.removeprefix("mjJNT_")
+            units = {"HINGE": ["rad"], "SLIDE": ["m"]}.get(kind, [])
+        if not units:
+            yield f'{where} is on a {kind.lower()} joint, which no encoder reads. Give it a model sensor as "source".'
+        elif sensor.unit not in units:
+            yield f'{where} has the unit "{sensor.unit}", but reads a {kind.lower()}. Set "unit" to "{units[0]}".'
+
+
+def _actuator_problems(model: Model, actuator: Actuator) -> Iterator[str]:
+    where, file = f'{model.robot.folder / SPEC_FILE}: actuator "{actuator.name}"', model.robot.spec.simulation.model
+    modelled = model.mj.actuator(model.find("actuator", actuator.name))
+    if (modelled.biastype[0] != 0 and modelled.biasprm[1] < 0) != (actuator.mode == "position"):
+        yield f'{where} has mode = "{actuator.mode}", but in {file} it is the other kind. Change "mode", or the model.'
+        return
+    if modelled.ctrllimited[0]:
+        yield from _outside(where, "", actuator.min, actuator.max, modelled.ctrlrange, f"its ctrlrange in {file}")
+    if modelled.trntype[0] != int(mujoco.mjtTrn.mjTRN_JOINT) or not actuator.sensor:
+        return
+    joint = model.mj.joint(modelled.trnid[0])
+    if joint.name != actuator.sensor and actuator.sensor in model.encoder_names():
+        yield f'{where} names the sensor "{actuator.sensor}", but in {file} it moves "{joint.name}". Correct "sensor".'
+    elif modelled.gear[0] * modelled.gainprm[0] < 0:
+        yield f'{where} lowers its reading when driven forward. Turn its gear round in {file}, and set "sign" to -1.'
+    elif joint.limited[0] and actuator.mode == "position":
+        yield from _outside(where, "", actuator.min, actuator.max, joint.range, f"its joint in {file}")
+    elif joint.limited[0] and actuator.travel:
+        yield from _outside(where, "travel.stops", *actuator.travel.stops, joint.range, f"its joint in {file}")
+    elif joint.limited[0]:
+        yield f'{where} can drive its joint into the stops that {file} gives it. Add "travel".'
+
+
+def _outside(where: str, key: str, low: float, high: float, limits: np.ndarray, what: str) -> Iterator[str]:
+    slack = SLACK * (limits[1] - limits[0])
+    for beyond, own, limit, fix in (
+        (low < limits[0] - slack, low, limits[0], f'Raise "{key or "min"}"'),
+        (high > limits[1] + slack, high, limits[1], f'Lower "{key or "max"}"'),
+    ):
+        if beyond:
+            yield f"{where} allows {own:g}, but {what} stops at {limit:.4g}. {fix}, or widen that range."
+
+
+def _trial_problems(robot: Robot) -> Iterator[str]:
+    """Shake the simulated robot about. A divergence, or a task that fails, raises with its own message."""
+    spec, rng = robot.spec, np.random.default_rng(0)
+    env = RobotBatch(robot, ROBOTS, seed=0, practice=True)
+    actions, rewards, lengths = np.zeros((ROBOTS, len(spec.actuators))), [], []
+    for tick in range(round(min(TRIAL_S * spec.rate_hz, 500))):
+        fresh = rng.uniform(spec.low, spec.high, actions.shape)
+        actions = np.where(rng.random(actions.shape) < 10 * spec.period_s, fresh, actions)
+        robot.task.reset(env.stepper.history)
+        robot.task.ready(env.stepper.history)
+        step = env.step(actions)
+        rewards.append(step.reward)
+        lengths += [step.terminated.all()] * (tick == 0)
+    if np.ptp(rewards) == 0:
+        yield f"{robot.task.path}: `reward` is always {rewards[0][0]:g}. Make it depend on what the robot does."
+    if lengths[0]:
+        yield f'{robot.task.path}: `ended` is true at the start pose. Correct it, or "simulation.start" in {SPEC_FILE}.'

@@ -1,0 +1,79 @@
+"""Writes a new robot folder."""
+
+import json
+import re
+import shutil
+import tempfile
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from servoloop.core.errors import InputError
+from servoloop.core.files import require_new
+from servoloop.core.robot import Robot
+from servoloop.core.run import robot_files
+from servoloop.core.spec import SERVO_BUSES
+from servoloop.core.validation import suggest
+from servoloop.scaffold.inference import infer
+from servoloop.scaffold.model_import import import_model
+
+BUSES = ("link", *SERVO_BUSES)
+
+
+def copy_robot(folder: Path, robot: Robot) -> None:
+    _publish(folder, {str(name): source.read_bytes() for name, source in robot_files(robot.folder).items()})
+
+
+def write_robot(folder: Path, model: Path, bus: str | None) -> list[str]:
+    """Returns notes on what was changed or left out."""
+    if bus is not None and (bus := bus.lower()) not in BUSES:
+        raise InputError(f'unknown bus "{bus}". {suggest(bus, BUSES)}')
+    imported = import_model(model)
+    try:
+        inferred = infer(imported, bus, SERVO_BUSES)
+        files = {"model.xml": imported.spec.to_xml().encode(), **imported.spec.assets}
+    except (ValueError, InputError) as error:
+        raise InputError(f"{model}: {error}") from error
+    if not inferred.joints:
+        raise InputError(f"{model}: no actuator moves a hinge or a slide, so there is no starter task for it.")
+    plain = unicodedata.normalize("NFKD", folder.resolve().name).encode("ascii", "ignore").decode()
+    name = re.sub(r"[^\w-]+", "_", plain).strip("_")[:64] or "robot"
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), trim_blocks=True, keep_trailing_newline=True
+    )
+    templates.filters["quoted"] = _quoted
+    for file in ("robot.toml", "task.py"):
+        text = templates.get_template(f"{file}.j2").render(
+            name=name, inferred=inferred, servos=inferred.bus in SERVO_BUSES
+        )
+        files[file] = text.encode()
+    _publish(folder, files)
+    return imported.notes
+
+
+def _quoted(value: Any) -> str:
+    """A value as TOML, which for strings, numbers and lists is also Python. A name can never turn into code."""
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {_quoted(item)}' for key, item in value.items())} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_quoted, value))}]"
+    return repr(float(f"{value:.4g}")) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+
+
+def _publish(folder: Path, files: dict[str, bytes]) -> None:
+    """The folder appears only once it is whole and loads. An empty one may be filled."""
+    if not (folder.is_dir() and not any(folder.iterdir())):
+        require_new(folder)
+    with tempfile.TemporaryDirectory() as draft:
+        for name, data in files.items():
+            Path(draft, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(draft, name).write_bytes(data)
+        try:
+            Robot.load(Path(draft))
+        except InputError as error:
+            raise InputError(f"no robot folder can be made of this: {str(error).replace(f'{draft}/', '')}") from error
+        folder.mkdir(exist_ok=True)
+        for item in Path(draft).iterdir():
+            shutil.move(item, folder)

@@ -1,0 +1,106 @@
+"""Reads a user's MJCF or URDF file into one self-contained MuJoCo spec, with its assets beside it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree import ElementTree
+
+import mujoco
+
+from servoloop.core.errors import InputError
+
+MAX_MODEL_BYTES = 20_000_000
+MAX_JOINTS = 200
+MESH_TYPES = (".stl", ".obj", ".msh")
+
+
+@dataclass
+class Imported:
+    spec: mujoco.MjSpec
+    is_urdf: bool
+    transmitted: set[str]
+    """The joints that a URDF's transmissions name."""
+    assets: dict[str, Path] = field(default_factory=dict)
+    """By the name that each will have in the robot folder."""
+    notes: list[str] = field(default_factory=list)
+
+
+def import_model(path: Path) -> Imported:
+    try:
+        if path.stat().st_size > MAX_MODEL_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_MODEL_BYTES:,} bytes for a model.")
+        root = ElementTree.parse(path).getroot()
+    except OSError as error:
+        raise InputError(f"cannot read the model {path}: {error.strerror}.") from error
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path} is not valid XML: {error}.") from error
+    if root.tag not in ("robot", "mujoco"):
+        raise InputError(f"{path} is neither MJCF nor URDF: it begins with <{root.tag}>, not <mujoco> or <robot>.")
+    if any("xacro" in str(element.tag) for element in root.iter()):
+        raise InputError(f"{path} is a xacro template. Expand it first: xacro {path.name} > robot.urdf")
+    if sum(1 for _ in root.iter("joint")) > 2 * MAX_JOINTS:
+        raise InputError(f"{path} has more than the limit of {MAX_JOINTS} joints.")
+    try:
+        # MuJoCo picks its parser by the file's ending, so one with another ending goes in as text.
+        known = path.suffix in (".xml", ".urdf")
+        spec = mujoco.MjSpec.from_file(str(path)) if known else mujoco.MjSpec.from_string(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+    if len(spec.joints) > MAX_JOINTS:
+        raise InputError(f"{path} has more than the limit of {MAX_JOINTS} joints.")
+    transmitted = {str(joint.get("name")) for joint in root.iterfind("transmission/joint")}
+    imported = Imported(spec, root.tag == "robot", transmitted)
+    _gather_assets(imported, path)
+    return imported
+
+
+def _gather_assets(imported: Imported, path: Path) -> None:
+    spec, dropped = imported.spec, []
+    groups = ((spec.meshes, spec.meshdir), (spec.hfields, spec.meshdir), (spec.textures, spec.texturedir))
+    for index, (assets, folder) in enumerate(groups):
+        for asset in [each for each in assets if each.file]:
+            found = _locate(asset.file, path.parent, folder)
+            if found and (index or found.suffix.lower() in MESH_TYPES):
+                name = next(n for n in _names(found) if imported.assets.get(n, found) == found)
+                asset.name = asset.name or Path(asset.file).stem
+                imported.assets[name], asset.file = found, name
+            elif index:
+                raise InputError(f'{path} needs the file "{asset.file}", which is missing.')
+            else:
+                dropped.append(Path(asset.file).name)
+                _drop_mesh(spec, asset, path)
+    spec.meshdir = spec.texturedir = ""
+    spec.strippath = False
+    spec.assets = {name: source.read_bytes() for name, source in imported.assets.items()}
+    if dropped:
+        imported.notes.append(
+            f"dropped {len(dropped)} meshes that are missing or not STL, OBJ or MSH, such as {dropped[0]}. "
+            "Masses and inertias are kept, but those shapes neither collide nor show."
+        )
+
+
+def _names(file: Path) -> list[str]:
+    return [f"assets/{file.stem}{f'-{number}' if number else ''}{file.suffix.lower()}" for number in range(999)]
+
+
+def _locate(name: str, beside: Path, folder: str) -> Path | None:
+    """A `package://NAME/...` path is looked for in and beside each folder above the model."""
+    name = name.replace("\\", "/").removeprefix("file://")
+    if name.startswith("package://"):
+        package, _, rest = name.removeprefix("package://").partition("/")
+        above = [beside.resolve(), *beside.resolve().parents]
+        places = [place for parent in above for place in (parent / package / rest, parent / rest)]
+    else:
+        places = [beside / folder / name, beside / name]
+    return next((place.resolve() for place in places if place.is_file()), None)
+
+
+def _drop_mesh(spec: mujoco.MjSpec, mesh: mujoco.MjsMesh, path: Path) -> None:
+    for geom in [each for each in spec.geoms if each.meshname == (mesh.name or Path(mesh.file).stem)]:
+        body = geom.parent
+        if body.name != "world" and not body.explicitinertial:
+            raise InputError(
+                f'{path}: the mesh "{mesh.file}" is missing or unreadable, and "{body.name}" takes its mass from it. '
+                "Supply the mesh as STL or OBJ, or give the body an <inertial>."
+            )
+        spec.delete(geom)
+    spec.delete(mesh)

@@ -1,0 +1,36 @@
+"""How a policy's success falls as the robot departs from its model, in one respect at a time."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from servoloop.core.arrays import Array
+from servoloop.core.errors import InputError
+from servoloop.core.robot import Stress
+from servoloop.core.target import Target
+from servoloop.sim.evaluation import score
+
+LEVELS = {
+    "mass": (0.5, 0.75, 1.0, 1.25, 1.5, 2.0),
+    "friction": (0.0, 0.5, 1.0, 2.0, 4.0),
+    "motor": (0.4, 0.6, 0.8, 1.0, 1.5, 2.0),
+    "delay_ms": (0.0, 10.0, 20.0, 30.0, 40.0, 60.0),
+    "noise_counts": (0.0, 1.0, 2.0, 4.0, 8.0),
+}
+HOLDS = 0.9
+
+
+def measure_robustness(target: Target, act: Callable[[Array], Array], episodes: int, seed: int) -> dict[str, Any]:
+    """A margin is the unbroken range, about no change, in which nine episodes in ten succeed."""
+    if target.robot is None:
+        raise InputError(f'--robustness is for robots, and "{target.name.name}" is a Gymnasium id.')
+    tables, margins = {}, {}
+    for name, levels in LEVELS.items():
+        stressed = (replace(target, robot=replace(target.robot, stress=Stress(**{name: level}))) for level in levels)
+        scores = [score(each, act, episodes, seed) for each in stressed]
+        tables[name] = {f"{level:g}": asdict(each) for level, each in zip(levels, scores, strict=True)}
+        failing = [level for level, each in zip(levels, scores, strict=True) if (each.success_rate or 0) < HOLDS]
+        usual = getattr(Stress(), name)
+        held = [x for x in levels if not any(min(x, usual) <= level <= max(x, usual) for level in failing)]
+        margins[name] = [held[0], held[-1]] if held else None
+    return {"robustness": tables, "margins": margins}

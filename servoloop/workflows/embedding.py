@@ -1,0 +1,104 @@
+"""A policy at work on a robot, for users' own programs."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from servoloop.controller.loop import Loop
+from servoloop.controller.policy import Policy
+from servoloop.core.errors import Fault, InputError
+from servoloop.core.files import write_atomically
+from servoloop.core.history import History
+from servoloop.core.robot import Robot
+from servoloop.core.steps import Phase
+from servoloop.workflows.background import Background
+from servoloop.workflows.targets import target_of
+
+POLL_S = 0.01
+
+
+class Running:
+    """Each call raises the Fault that has stopped the robot, if one has."""
+
+    def __init__(self, background: Background, robot: Robot) -> None:
+        self._background, self._robot = background, robot
+        self.run = background.run.folder
+
+    @property
+    def goal(self) -> tuple[float, ...]:
+        goal = self._background.loop.goal
+        return () if goal is None else tuple(goal.tolist())
+
+    @goal.setter
+    def goal(self, goal: Sequence[float]) -> None:
+        self._background.check()
+        self._background.loop.goal = _checked_goal(self._robot, goal)
+
+    @property
+    def readings(self) -> dict[str, float]:
+        """The newest value of each sensor."""
+        self.wait(0.0)
+        return dict(zip(self._robot.spec.sensor_names, self._background.loop.readings.values[0].tolist(), strict=True))
+
+    def wait(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while self._background.check() or time.monotonic() < until or not self._background.loop.steps:  # type: ignore[func-returns-value]
+            time.sleep(POLL_S)
+
+    def wait_until_on_target(self, seconds: float) -> bool:
+        """False if that much time passes first."""
+        until = time.monotonic() + seconds
+        self.wait(3 * self._robot.spec.period_s)  # So that a new goal has been judged.
+        while not self._background.loop.on_target and time.monotonic() < until:
+            self.wait(POLL_S)
+        return self._background.loop.on_target
+
+
+@contextmanager
+def running(
+    policy: str | Path,
+    port: str,
+    *,
+    goal: Sequence[float] = (),
+    yes: bool = False,
+    target: str | Path | None = None,
+    calibration: str | Path | None = None,
+    out: str | Path | None = None,
+) -> Iterator[Running]:
+    """The policy drives the robot for the length of the block, with no time limit. However the block ends, the robot
+    is brought to rest and disarmed. Leaving the task's range, as by falling, is a Fault."""
+    loaded = Policy.load(Path(policy))
+    found = target_of(loaded, Path(policy), target)
+    if (robot := found.robot) is None:
+        raise InputError(f'"{found.name.name}" is no robot, so {policy} cannot be run on it.')
+    loaded.require(robot.meaning())
+    first_goal = _checked_goal(robot, goal)
+
+    def drive(loop: Loop) -> None:
+        loop.endless = True
+        if loop.episode(loaded.act, Phase.POLICY, loaded.manifest.version):
+            raise Fault(f"{robot.spec.name} left its task's range, and was brought to rest")
+
+    background = Background(found, port, yes, out, calibration)
+    try:
+        write_atomically(background.run.policy, loaded.data)
+        background.loop.goal = first_goal
+        background.submit(drive)
+        yield Running(background, robot)
+    finally:
+        background.close()
+    background.check()
+
+
+def _checked_goal(robot: Robot, goal: Sequence[float]) -> np.ndarray:
+    names, values = list(robot.task.goals), np.array(goal, dtype=np.float64)
+    if values.shape != (len(names),) or not np.isfinite(values).all():
+        raise InputError(f"{robot.spec.name} takes a goal of {len(names)} numbers ({', '.join(names)}), not {goal}.")
+    history = History.empty(robot.spec, 1, len(names))
+    history.goal[0] = values
+    if not robot.task.allows_goal(history)[0]:
+        raise InputError(f"the goal {tuple(goal)} lies outside what {robot.task.path} trains for.")
+    return values

@@ -1,0 +1,19 @@
+"""For tests that train."""
+
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+
+
+def write_config(text):
+    Path("config.toml").write_text(text)
+    return "config.toml"
+
+
+def assert_same_run(one, other):
+    first, second = (load_file(f"{run}/checkpoint.safetensors") for run in (one, other))
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+    assert Path(one, "policy.onnx").read_bytes() == Path(other, "policy.onnx").read_bytes()
