@@ -16,10 +16,15 @@ from servoloop.hardware.servo_protocol import COUNTS
 FORMAT = 1
 MAX_BYTES = 1_000_000
 Position = Annotated[Whole, Field(ge=0, lt=COUNTS)]
+Sign = Literal[1, -1]
+
+
+def sign_of(value: float) -> Sign:
+    return 1 if value > 0 else -1
 
 
 class Direction(Table):
-    sign: Literal[1, -1] = 1
+    sign: Sign = 1
     """−1 where this build is the other way round from what the robot file says."""
 
 

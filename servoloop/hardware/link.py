@@ -22,6 +22,10 @@ HALF_WRAP_S = 2000.0
 CAUSES = {Status.STOP_SWITCH: "the stop switch was pressed", Status.WATCHDOG: "the board's watchdog fired"}
 
 
+class SilentPort(InputError):
+    """Nothing answered HELLO."""
+
+
 class LinkPlant:
     def __init__(
         self,
@@ -35,13 +39,13 @@ class LinkPlant:
         self._spec, self._wire, self._clock = spec, wire, clock
         self._layout = Layout(len(spec.sensors), len(spec.actuators))
         self._decoder = Decoder(self._layout)
-        self._repeat_s = TURNAROUND_S + 10 * (self._layout.state.size + 12) / spec.bus.baud
+        self.wire_s = 10 * (self._layout.state.size + 12) / spec.bus.baud
+        """How long a READ and its reply keep the wire busy."""
+        self._repeat_s = TURNAROUND_S + self.wire_s
         self._seq = -1
         self._armed = False
         self._silence = Silence(clock, spec.period_s)
-        build = calibration or Calibration.neutral(spec)
-        self._per_count = spec.per_count * [build.sensors[name].sign for name in spec.sensor_names]
-        self._signs = np.array([build.actuators[name].sign for name in spec.actuator_names])
+        self.calibrate(calibration or Calibration.neutral(spec))
         try:
             self._greet(check)
             micros, found, *rest = self._confirmed(Kind.DISARM, HELLO_S)
@@ -94,12 +98,21 @@ class LinkPlant:
     def shift_zero(self, values: Array) -> None:
         self._zero = self._zero + values
 
+    def calibrate(self, build: Calibration) -> None:
+        spec = self._spec
+        self._per_count = spec.per_count * [build.sensors[name].sign for name in spec.sensor_names]
+        self._signs = np.array([build.actuators[name].sign for name in spec.actuator_names])
+
+    def answers(self, within_s: float) -> bool:
+        """Whether one READ, never repeated, is answered."""
+        return self._ask(Kind.READ, self._clock.now() + within_s, repeat_s=np.inf) is not None
+
     def _greet(self, check: Callable[[], None]) -> None:
         spec, give_up_at = self._spec, self._clock.now() + HELLO_S
         while not (reply := self._ask(Kind.HELLO, self._clock.now() + HELLO_EVERY_S, repeat_s=np.inf)):
             check()
             if self._clock.now() > give_up_at:
-                raise InputError(
+                raise SilentPort(
                     f"the port {self._wire.name} is silent: no board answered in {HELLO_S:g} s. "
                     f"Check the cable, the firmware and the baud rate ({spec.bus.baud})."
                 )

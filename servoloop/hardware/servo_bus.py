@@ -1,5 +1,6 @@
 """ServoBus: reads and writes the registers of several servos at once."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -33,12 +34,13 @@ class ServoBus:
         self._wire, self._byte_s = wire, 10 / baud
         self._end = max(each.address + each.size for each in protocol.registers.values())
         self._tag = 0
+        self._lapsed_at: dict[int, float] = {}
 
     def write(self, name: str, values: Mapping[int, int]) -> None:
         if values:
             self._wire.send(self.protocol.encode(self.protocol.sync_write(name, values)))
 
-    def states(self, ids: Sequence[int], deadline: float) -> dict[int, Values]:
+    def states(self, ids: Sequence[int], deadline: float, repeat: bool = True) -> dict[int, Values]:
         """The registers from "torque" on, of the servos that answer by `deadline`. The others are asked again."""
         # Replies carry no sequence number. Each read starts at another address, so their length serves as one.
         self._tag = (self._tag + 1) % TAGS
@@ -47,17 +49,24 @@ class ServoBus:
         waiting, decoder = list(ids), Decoder(self.protocol)
         self._wire.receive(-1.0)
         while True:
+            # Each servo waits for the one before it, so those that have failed to answer go last.
+            waiting.sort(key=lambda servo: self._lapsed_at.get(servo, -math.inf))
             self._ask(waiting, first)
-            until = min(deadline, self.clock.now() + self.wire_s(len(waiting), first) + TURNAROUND_S)
+            repeat_at = self.clock.now() + self.wire_s(len(waiting), first) + TURNAROUND_S if repeat else math.inf
+            until = min(deadline, repeat_at)
             while True:
-                found |= self._replies(decoder, self._wire.receive(until), waiting, first)
+                found.update(self._replies(decoder, self._wire.receive(until), waiting, first))
                 if len(found) == len(ids) or self.clock.now() >= until:
                     break
             waiting = [servo for servo in waiting if servo not in found]
+            if waiting and self.clock.now() >= repeat_at:
+                self._lapsed_at[waiting[0]] = self.clock.now()
             if not waiting or self.clock.now() >= deadline:
                 return found
-            # Each servo waits for the one before it, so one that is gone must not stay at the front.
-            waiting = waiting[1:] + waiting[:1]
+
+    def answers(self, ids: Sequence[int], within_s: float) -> bool:
+        """Whether all of them answer one read, never repeated."""
+        return len(self.states(ids, self.clock.now() + within_s, repeat=False)) == len(ids)
 
     def probe(self, servo: int, patience_s: float = SLOW_ADAPTER_S, whole: bool = True) -> Probe:
         """Ask one id, once, for all its registers or only the last, and listen on for a second answer."""

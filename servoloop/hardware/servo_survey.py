@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 from servoloop.core.errors import InputError
 from servoloop.core.spec import RobotSpec
 from servoloop.core.validation import suggest
-from servoloop.hardware.calibration import Calibration
+from servoloop.hardware.calibration import Calibration, Servo
+from servoloop.hardware.dynamixel import WATCHDOG_FIRED
 from servoloop.hardware.servo_bus import ServoBus, Values
-from servoloop.hardware.servo_protocol import ServoProtocol
+from servoloop.hardware.servo_protocol import COUNTS, ServoProtocol
+from servoloop.hardware.servo_stop import is_driven
 
 BOOT_S = 3.0
 """An adapter with a microcontroller may restart when its port is opened."""
 TRIES = 4
+PAST_LIMIT_COUNTS = 20
+"""An arm at rest leans on the ends of its recorded range. From further out, torque would snap it back in."""
 
 
 @dataclass
@@ -80,6 +84,43 @@ def problems(spec: RobotSpec, bus: ServoBus, seen: Survey, calibration: Calibrat
         elif trouble := fault(protocol, values) or strain(spec, values):
             found.append(f"{name} {trouble}.")
     return found + (calibration.mismatches(spec, seen.found) if calibration else [])
+
+
+def notes(spec: RobotSpec, seen: Survey, calibration: Calibration | None) -> list[str]:
+    """What the user should know, but need not mend."""
+    found, servos = [], seen.found.values()
+    if any(values.get("watchdog") == WATCHDOG_FIRED for values in servos):
+        found.append("before this run, the servos' bus watchdog fired")
+    if calibration is None and any(values["offset"] for values in servos):
+        found.append("these servos have been calibrated, but no file was given. Pass it as --calibration")
+    joints = (calibration or Calibration.neutral(spec)).servos(spec)
+    for actuator, joint, per_count in zip(spec.actuators, joints, spec.per_output, strict=True):
+        if joint.id in seen.found:
+            counts = ends(seen.found[joint.id], joint)
+            low, high = sorted(joint.sign * (count - joint.zero_count) * per_count for count in counts)
+            if low > actuator.min + abs(per_count) or high < actuator.max - abs(per_count):
+                reach = f"{low:+.2f} to {high:+.2f} {actuator.unit}"
+                found.append(f'"{actuator.name}" reaches only {reach}, less than the robot file allows')
+    return found
+
+
+def limits(values: Values) -> tuple[int, int]:
+    """The counts between which the servo takes goals. Feetech turns its limits off by setting both to zero."""
+    return (values["lowest"], values["highest"]) if values["highest"] > values["lowest"] else (0, COUNTS - 1)
+
+
+def ends(values: Values, joint: Servo) -> tuple[int, int]:
+    """The calibrated range, within the servo's own limits."""
+    lowest, highest = limits(values)
+    low, high = (min(max(end, lowest), highest) for end in joint.range or (lowest, highest))
+    return low, high
+
+
+def outside_limits(values: Values) -> str | None:
+    position, (lowest, highest) = values["position"], limits(values)
+    if is_driven(values) or lowest - PAST_LIMIT_COUNTS <= position <= highest + PAST_LIMIT_COUNTS:
+        return None
+    return f"is at count {position}, outside its limits of {lowest} to {highest}, so it would jump. Move it in by hand"
 
 
 def model_number(spec: RobotSpec, protocol: ServoProtocol) -> int | None:

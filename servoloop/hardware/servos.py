@@ -12,18 +12,26 @@ from servoloop.core.errors import InputError
 from servoloop.core.plant import PlantFault, Readings
 from servoloop.core.spec import RobotSpec
 from servoloop.hardware.calibration import Calibration
-from servoloop.hardware.dynamixel import WATCHDOG_FIRED, WATCHDOG_UNIT_MS
+from servoloop.hardware.dynamixel import WATCHDOG_UNIT_MS
 from servoloop.hardware.servo_bus import PROTOCOLS, SLOW_ADAPTER_S, ServoBus, Values
-from servoloop.hardware.servo_protocol import COUNTS
 from servoloop.hardware.servo_stop import eased, hold, is_driven, release
-from servoloop.hardware.servo_survey import fault, labels, model_number, problems, strain, survey
+from servoloop.hardware.servo_survey import (
+    ends,
+    fault,
+    labels,
+    limits,
+    model_number,
+    notes,
+    outside_limits,
+    problems,
+    strain,
+    survey,
+)
 from servoloop.hardware.silence import READ_SHARE, Silence
 from servoloop.hardware.wire import LATENCY_FIX, Wire
 
 STRAINED_READINGS = 3
 """A servo's volts and temperature are single samples, and one may be a spike."""
-PAST_LIMIT_COUNTS = 20
-"""An arm at rest leans on the ends of its recorded range. From further out, torque would snap it back in."""
 HOLD_SHARE = 0.5
 """Of `max_lead`: what a stop leaves of a goal's lead. It is enough to bear a load, but ends a hard push."""
 TRIES = 5
@@ -55,10 +63,8 @@ class ServoPlant:
         joints = (calibration or Calibration.neutral(spec)).servos(spec)
         self._zero_counts = np.array([each.zero_count for each in joints])
         self._signs = np.array([each.sign for each in joints])
-        self._limits = np.array([_limits(seen.found[servo]) for servo in self._ids])
-        ranges = np.array([each.range or (0, COUNTS - 1) for each in joints])
-        self._ends = np.clip(ranges, self._limits[:, :1], self._limits[:, 1:])
-        self._reach = self._ends
+        self._settings = seen.found
+        self._ends = self._reach = np.array([ends(seen.found[each.id], each) for each in joints])
         self._leads = np.abs(np.array([each.max_lead for each in spec.actuators]) / spec.per_output)
         self._by_sensor = np.argsort(spec.driven)
         self._silence = Silence(clock, spec.period_s)
@@ -66,13 +72,8 @@ class ServoPlant:
         self._gone: list[int] = []
         self._engaged = self._armed = False
         self._began_s, self._time_s = clock.now(), 0.0
-        self.notes = [
-            f"before this run, the bus watchdog of {self._names[servo]} fired"
-            for servo, values in seen.found.items()
-            if values.get("watchdog") == WATCHDOG_FIRED
-        ][:1]
-        if calibration is None and any(values["offset"] for values in seen.found.values()):
-            self.notes.append("these servos have been calibrated, but no file was given. Pass it as --calibration")
+        self._heard_at = dict.fromkeys(self._ids, clock.now())
+        self.notes = notes(spec, seen, calibration)
 
     def read(self) -> Readings | None:
         asked_s = self._clock.now() - self._began_s
@@ -80,7 +81,7 @@ class ServoPlant:
         self._require_sound(states)
         if len(states) < len(self._ids):
             if self._silence.is_too_long():
-                raise self._silent(states)
+                raise self._silent()
             return None
         self._silence.heard()
         self._time_s = max(asked_s, self._time_s + 1e-6)
@@ -102,16 +103,10 @@ class ServoPlant:
         """A servo that is holding keeps its goal, or the arm would sag anew. A limp one takes up where it is."""
         bus, states = self._bus, self._confirmed()
         goals = {}
-        for servo, (lowest, highest), lead in zip(self._ids, self._limits.tolist(), self._leads, strict=True):
-            position = states[servo]["position"]
-            if (
-                not is_driven(states[servo])
-                and not lowest - PAST_LIMIT_COUNTS <= position <= highest + PAST_LIMIT_COUNTS
-            ):
-                raise PlantFault(
-                    f"{self._names[servo]} is at count {position}, outside its limits of {lowest} to {highest}, "
-                    "so it would jump. Move it in by hand"
-                )
+        for servo, lead in zip(self._ids, self._leads, strict=True):
+            if trouble := outside_limits(self._settings[servo] | states[servo]):
+                raise PlantFault(f"{self._names[servo]} {trouble}")
+            lowest, highest = limits(self._settings[servo])
             goals[servo] = min(max(eased(states[servo], round(lead)), lowest), highest)
         # A joint that starts outside its calibrated range comes in at the Guard's pace.
         start = np.array(list(goals.values()))
@@ -158,7 +153,7 @@ class ServoPlant:
         states = self._bus.states(self._ids, self._clock.now() + self._bus.wire_s(len(self._ids)) + 2 * SLOW_ADAPTER_S)
         self._require_sound(states)
         if len(states) < len(self._ids):
-            raise self._silent(states)
+            raise self._silent()
         self._silence.heard()
         return states
 
@@ -176,6 +171,7 @@ class ServoPlant:
         )
 
     def _require_sound(self, states: dict[int, Values]) -> None:
+        self._heard_at |= dict.fromkeys(states, self._clock.now())
         for servo, state in states.items():
             trouble, strained = fault(self._bus.protocol, state), strain(self._spec, state)
             self._strained[servo] = self._strained[servo] + 1 if strained else 0
@@ -186,12 +182,9 @@ class ServoPlant:
             if trouble:
                 raise PlantFault(f"{self._names[servo]} {trouble}")
 
-    def _silent(self, states: dict[int, Values]) -> PlantFault:
-        self._gone = [servo for servo in self._ids if servo not in states]
-        who = ", ".join(self._names[servo] for servo in self._gone) if states else f"the bus on {self._bus.name}"
+    def _silent(self) -> PlantFault:
+        lately = self._clock.now() - 1.25 * self._spec.period_s
+        self._gone = [servo for servo in self._ids if self._heard_at[servo] < lately]
+        some = 0 < len(self._gone) < len(self._ids)
+        who = ", ".join(self._names[servo] for servo in self._gone) if some else f"the bus on {self._bus.name}"
         return PlantFault(f"{who} went silent: a loose cable, lost power or a reboot. Torque may still be on")
-
-
-def _limits(values: Values) -> tuple[int, int]:
-    """Feetech turns its limits off by setting both to zero."""
-    return (values["lowest"], values["highest"]) if values["highest"] > values["lowest"] else (0, COUNTS - 1)

@@ -24,7 +24,7 @@ from servoloop.core.signals import ENDING, deferred_signals
 from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.steps import Row, columns
 from servoloop.hardware.buses import open_plant, require_bus
-from servoloop.hardware.calibration import find_calibration
+from servoloop.hardware.calibration import Calibration, find_calibration
 from servoloop.hardware.wire import SerialWire
 
 EMULATOR = "emulator"
@@ -83,10 +83,13 @@ class Session:
         self._stack.callback(wire.close)
         return wire
 
+    def find_calibration(self, port: str, given: str | Path | None) -> Calibration | None:
+        """The file that the robot file names describes the owner's build, which the emulator is not."""
+        return None if is_emulator(port) and given is None else find_calibration(self.robot, given)
+
     def connect(self, port: str, calibration: str | Path | None = None) -> None:
-        # The file that the robot file names describes the owner's build, which the emulator is not.
-        build = None if is_emulator(port) and calibration is None else find_calibration(self.robot, calibration)
-        self._wire = self.open_wire(port)
+        build = self.find_calibration(port, calibration)
+        self._wire, self._emulated = self.open_wire(port), is_emulator(port)
         self._plant = open_plant(self.robot.spec, self._wire, self.clock, self.stop.check, build)
         for note in self._plant.notes:
             self.status.say(f"note: {note}")
@@ -114,7 +117,8 @@ class Session:
 
     def take_control(self, arms: bool = True) -> Loop:
         plant: Plant = self._plant
-        if arms and self.robot.spec.bus.kind in SERVO_BUSES:
+        # An emulator of our own ends with this process, and leaves nothing to stop.
+        if arms and self.robot.spec.bus.kind in SERVO_BUSES and not self._emulated:
             keeper = start_keeper(self.robot.spec, self._wire.name)
             self.start(keeper, 2.0)
             plant = Kept(plant, keeper)

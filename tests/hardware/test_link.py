@@ -110,3 +110,31 @@ def test_signs_and_the_supply_are_applied_on_the_wire(furuta):
     readings = bench.plant.read()
     assert (bench.board.outputs, readings.counts[0, 0]) == ((-13652,), -512)
     assert (readings.values[0, 0], readings.in_force[0, 0]) == pytest.approx((np.pi / 2, 5.0), abs=1e-3)
+
+
+@pytest.mark.parametrize("link", [{"echo": True}, {"split_ms": 1.5}], ids=str)
+def test_an_echo_and_a_cut_reply_are_survived(furuta, link):
+    bench = Bench(furuta, link=link)
+    bench.episode(lambda obs: np.zeros((1, 1)), act_within_s=2)
+    assert (len(bench.rows) > 90, bench.loop.ticker.missed, bench.board.is_off) == (True, 0, True)
+
+
+def test_a_loopback_is_not_taken_for_a_board(furuta):
+    with pytest.raises(InputError, match="silent"):
+        Bench(furuta, link={"echo": True, "baud": 9600})
+
+
+def test_a_reboot_in_mid_run_is_named_and_never_armed_over(furuta):
+    bench = Bench(furuta, link={"reboot_after_s": 0.5})
+    with pytest.raises(Fault, match="rebooted"):
+        bench.episode(lambda obs: np.zeros((1, 1)))
+    assert bench.board.events == ["armed", "disarmed by the reboot"]
+
+
+def test_a_reboot_between_episodes_is_noticed_before_arming(furuta):
+    bench = Bench(furuta)
+    bench.episode(lambda obs: np.zeros((1, 1)), act_within_s=1)
+    bench.board.reboot()
+    with pytest.raises(Fault, match="rebooted"):
+        bench.plant.arm()
+    assert bench.board.count(Kind.ARM) == 1

@@ -67,7 +67,7 @@ class Chain:
             if self.held:
                 rig.hold_by_hand()
             self._inject_due()
-            if overdue := [servo for servo in self.servos.values() if servo.is_overdue(rig.time_s)]:
+            if overdue := [servo for servo in self._watchful if servo.is_overdue(rig.time_s)]:
                 self._sense()
                 for servo in overdue:
                     servo.fire_watchdog()
@@ -190,6 +190,7 @@ class Chain:
         powered = np.array([bool(each["torque"]) and each["mode"] == self.protocol.position_mode for each in servos])
         self.rig.drive((np.array([each.target - each.shift for each in servos]) - self._zeros) * self._per_count)
         self.rig.power(powered)
+        self._watchful = [each for each in servos if each["watchdog"] > 0]
         if powered.any() != self._powered:
             self._powered, self.held = not self._powered, False
             self.first_armed_s = self.rig.time_s if self.first_armed_s is None else self.first_armed_s

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
 from servoloop.core.spec import SERVO_BUSES
+from servoloop.core.validation import suggest
 from servoloop.hardware.buses import require_bus
 from servoloop.sim.emulator.board import Board
 from servoloop.sim.emulator.chain import Chain
@@ -20,6 +21,9 @@ def build_line(robot: Robot, preset: Preset, seed: int = 0, report: Callable[[st
     require_bus(kind)
     if kind not in ("link", *SERVO_BUSES):
         raise InputError(f'the emulator does not speak the "{kind}" bus. Give the port of a real robot.')
+    known = dict.fromkeys(robot.spec.sensor_names + robot.spec.actuator_names)
+    if stray := [name for name in preset.reversed if name not in known]:
+        raise InputError(f'the preset reverses "{stray[0]}", which the robot lacks. {suggest(stray[0], known)}')
     return Line((Board if kind == "link" else Chain)(robot, preset, report), preset.link, seed)
 
 

@@ -94,8 +94,8 @@ class Servo:
 
     def is_overdue(self, time_s: float) -> bool:
         """Whether its bus watchdog is running, and has run out."""
-        units = self["watchdog"]
-        return units > 0 and bool(self["torque"]) and time_s - self.heard_s >= units * WATCHDOG_UNIT_MS / 1000
+        units = (time_s - self.heard_s) * 1000 / WATCHDOG_UNIT_MS
+        return units >= 1 and 0 < self["watchdog"] <= units and bool(self["torque"])
 
     def fire_watchdog(self) -> None:
         self["watchdog"], self.target = WATCHDOG_FIRED, self["position"]
