@@ -22,13 +22,23 @@ def stdout_to_stderr() -> Iterator[None]:
 
 
 def as_text(result: dict[str, Any]) -> str:
-    width = max(map(len, result), default=0)
-    return "".join(f"{key:{width}}  {_word(value)}\n" for key, value in result.items() if value is not None)
+    shown = {key: value for key, value in result.items() if value not in (None, [])} | (
+        {"problems": "none"} if result.get("problems") == [] else {}
+    )
+    width = max(map(len, shown), default=0)
+    return "".join(f"{key:{width}}  {_word(value)}\n" for key, value in shown.items())
 
 
 def _word(value: Any) -> str:
-    if isinstance(value, dict) and all(isinstance(item, dict) for item in value.values()):
-        return "".join(f"\n  {line}" for line in as_text(value).splitlines())
+    if isinstance(value, dict) and any(isinstance(item, dict | list) for item in value.values()):
+        return _indented(as_text(value).splitlines())
     if isinstance(value, dict):
         return ", ".join(f"{key} {_word(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        words = [_word(item) for item in value]
+        return _indented(words) if any(" " in word for word in words) else ", ".join(words)
     return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def _indented(lines: list[str]) -> str:
+    return "".join(f"\n  {line}" for line in lines)

@@ -1,4 +1,4 @@
-"""The real-time loop: the only code that arms a robot, and that disarms it on every way out."""
+"""The real-time loop: arms a robot for one episode at a time, and disarms it on every way out."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from servoloop.controller.log import Episode
+from servoloop.controller.nudge import nudge
 from servoloop.controller.realtime import Ticker, no_collection
 from servoloop.core.arrays import Array
 from servoloop.core.clock import Clock
@@ -21,8 +22,6 @@ BRAKE_S = 0.1
 """The longest that a sudden stop brakes before it disarms. With no braking, a fast joint coasts into its stop."""
 CALM_S = 0.2
 HELD_S = 1.0
-NUDGE_SHARE, NUDGE_S, NUDGE_TRAVEL = 0.3, 0.5, 0.08
-"""Of full drive; at most; and of the travel margin."""
 THE_ROBOT = np.ones(1, dtype=bool)
 
 Act = Callable[[Array], Array]
@@ -141,9 +140,13 @@ class Loop:
             try:
                 self._plant.disarm()
             except PlantFault as unconfirmed:
-                raise PlantFault(
-                    f"{describe(error)}; the board did not confirm the stop, so its watchdog must end the drive"
-                ) from unconfirmed
+                left = (
+                    "Feetech servos keep their last goal"
+                    if self._spec.bus.kind == "feetech"
+                    else "the watchdog is left to stop it"
+                )
+                cause = describe(error) if str(error) == str(unconfirmed) else f"{describe(error)}; then {unconfirmed}"
+                raise PlantFault(f"{cause}. The stop was not confirmed, so {left}") from unconfirmed
 
     def _begin(self) -> None:
         self.ticker.restart()
@@ -167,45 +170,15 @@ class Loop:
         return True
 
     def _check_directions(self, until: float) -> bool:
-        """Nudge each drive that has travel limits, once a run. Were it reversed, the Guard's braking would drive it."""
-        guard, history = self._stepper.guard, self._stepper.history
+        """Nudge each drive that has travel limits, once a run. False if `until` comes first."""
         while self._unchecked:
-            index = self._unchecked[-1]
-            actuator = self._spec.actuators[index]
-            assert actuator.travel
-            self._send(Phase.RESET, np.zeros_like(self._stepper.applied))
-            self._sense()
-            way = 1.0 if guard.motion(history)[0][0, index] < sum(actuator.travel.stops) / 2 else -1.0
-            ticks, moved, gained = self._nudge(index, way, round(NUDGE_S * self._spec.rate_hz), until)
-            # Gravity, too, can take a joint the wrong way. It is reversed only if the opposite drive does better.
-            if way * moved < 0 and ticks:
-                back_ticks, _, back_gained = self._nudge(index, -way, ticks, until, far=math.inf)
-                far = abs(moved) >= NUDGE_TRAVEL * actuator.travel.margin
-                if far and back_ticks == ticks and way * (gained - back_gained) < 0:
-                    raise PlantFault(f'reversed motor: "{actuator.name}" moves against its command. Run `calibrate`')
-            if self._clock.now() >= until:
-                return False
+            for command in nudge(self._spec, self._unchecked[-1], self._stepper):
+                if self._clock.now() >= until:
+                    return False
+                self._send(Phase.RESET, command)
+                self._sense()
             self._unchecked.pop()
         return True
-
-    def _nudge(
-        self, index: int, way: float, most_ticks: int, until: float, far: float = 1.0
-    ) -> tuple[int, float, float]:
-        """Drive gently until the joint has clearly moved. Returns the ticks, the distance and the speed gained."""
-        actuator, command = self._spec.actuators[index], np.zeros_like(self._stepper.applied)
-        assert actuator.travel
-        command[0, index] = way * NUDGE_SHARE * actuator.max
-        start, ticks = np.array(self._stepper.guard.motion(self._stepper.history))[:, 0, index], 0
-        change = 0 * start
-        while (
-            ticks < most_ticks
-            and abs(change[0]) < far * NUDGE_TRAVEL * actuator.travel.margin
-            and self._clock.now() < until
-        ):
-            self._send(Phase.RESET, command)
-            self._sense()
-            change, ticks = np.array(self._stepper.guard.motion(self._stepper.history))[:, 0, index] - start, ticks + 1
-        return ticks, change[0], change[1]
 
     def _reset(self, until: float) -> bool:
         """Run the task's reset until the robot is calm at its start pose. False if `until` comes first."""

@@ -1,6 +1,7 @@
 """One round of thinking: fit the twin, practise in it, and let through only a candidate that does well there."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -88,7 +89,8 @@ class Thinker:
             f"; after practice a policy scores {top.score.return_mean:.1f} there, {top.score.success_rate:.0%} success"
         )
         # If the twin likes the best policy and the robot does not, any policy that the twin likes deserves a trial.
-        if not (top.passes or top.rank > holder.rank):
+        noise = 2 * math.hypot(top.score.return_std, holder.score.return_std) / math.sqrt(GATE_EPISODES)
+        if not (top.passes or (top.rank > holder.rank and top.score.return_mean > holder.score.return_mean + noise)):
             return Verdict(vouched=vouched, note=f"{note}, which is no better")
         write_atomically(run.candidate, adaptation.export(top.weights))
         vouched += [adaptation.version] * top.passes

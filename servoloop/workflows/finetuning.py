@@ -68,7 +68,7 @@ class Finetuning:
 
     def run(self, connection: Connection, episodes: float | None = None) -> dict[str, Any]:
         """With `episodes`, the robot works for that many instead of stopping once it succeeds."""
-        confirm(connection.port, connection.yes)
+        confirm(connection.port, connection.yes, here=connection.via is None)
         with session(self._robot, self._result) as opened:
             if connection.via is None:
                 opened.connect(connection.port, connection.calibration)
@@ -102,9 +102,7 @@ class Finetuning:
 
     def _result(self, opened: Session) -> dict[str, Any]:
         timing, practice = opened.timing(), self._practice
-        result: dict[str, Any] = {
-            "robot_seconds": round(self._armed_before_s + (opened.loop.armed_s if opened.loop else 0), 2)
-        }
+        result: dict[str, Any] = {"robot_seconds": round(self._armed_before_s + timing.pop("armed_seconds"), 2)}
         result |= dict.fromkeys(("return_before", "return_after", "success_before", "success_after", "chance_of_gain"))
         if practice:
             before, after = practice.contest.standing(self._first_version), practice.contest.leading

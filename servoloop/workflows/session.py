@@ -13,6 +13,7 @@ from servoloop.controller.keeper import Kept, start_keeper
 from servoloop.controller.loop import Loop
 from servoloop.controller.realtime import real_time_priority
 from servoloop.controller.recorder import Recorder
+from servoloop.controller.remote import RemoteDriver
 from servoloop.controller.status import StatusLine
 from servoloop.controller.zero import find_zero
 from servoloop.core.clock import WallClock
@@ -23,6 +24,7 @@ from servoloop.core.run import Run
 from servoloop.core.signals import ENDING, deferred_signals
 from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.steps import Row, columns
+from servoloop.core.target import Target
 from servoloop.hardware.buses import open_plant, require_bus
 from servoloop.hardware.calibration import Calibration, find_calibration
 from servoloop.hardware.wire import SerialWire
@@ -35,11 +37,11 @@ def is_emulator(port: str) -> bool:
     return port.partition(":")[0] == EMULATOR
 
 
-def confirm(port: str, yes: bool) -> None:
+def confirm(port: str, yes: bool, here: bool = True) -> None:
     """Ask before the port is opened, because opening it resets many boards, and with them the encoders' zero."""
     if yes or is_emulator(port):
         return
-    if not Path(port).exists():
+    if here and not Path(port).exists():
         raise InputError(f"cannot open the port {port}: it does not exist. Is the board plugged in?")
     if not (sys.stdin and sys.stdin.isatty()):
         raise InputError("there is no terminal to ask on. Pass --yes if the robot is clear and at its start pose.")
@@ -54,7 +56,10 @@ def confirm(port: str, yes: bool) -> None:
 
 
 class Session:
-    """Open one with `session`. Then call `connect`, `record_into` and `take_control`, in that order."""
+    """Open one with `session`. Then call `connect`, `record_into` and `take_control`, in that order.
+
+    For a robot on another computer, call `record_into` and then `reach`.
+    """
 
     def __init__(self, robot: Robot, stack: ExitStack) -> None:
         self.robot, self._stack = robot, stack
@@ -66,7 +71,11 @@ class Session:
         self.loop: Loop | None = None
         self.real_time = False
         self.clock = WallClock()
-        self._watched: list[Child] = []
+        self.listeners: list[Callable[[Row], None]] = []
+        self.checks: list[Callable[[], None]] = []
+        """Both run in every tick, so neither may wait. A check raises to stop the robot."""
+        self._remote: RemoteDriver | None = None
+        self.in_control = False
         self._show_every = max(1, round(SHOW_EVERY_S * robot.spec.rate_hz))
 
     def locate(self, port: str) -> str:
@@ -101,7 +110,7 @@ class Session:
 
         @self._stack.push
         def discard(_kind: Any, error: BaseException | None, _traceback: Any) -> None:
-            if is_new and isinstance(error, InputError) and self.loop is None:
+            if is_new and isinstance(error, InputError) and not self.in_control:
                 shutil.rmtree(run.folder)
                 self.run = None
 
@@ -112,7 +121,7 @@ class Session:
     def start(self, child: Child, patience_s: float) -> str:
         """Wait for a helper process, and return its greeting. From then on its death stops the robot."""
         self._stack.push(self._finishing(child, lambda: child.close(patience_s)))
-        self._watched.append(child)
+        self.checks.append(child.check)
         return child.wait_until_ready(self.stop)
 
     def take_control(self, arms: bool = True) -> Loop:
@@ -126,24 +135,34 @@ class Session:
         if arms:
             find_zero(self.robot.spec, self._plant, self.clock, self._check)
         self.loop = Loop(self.robot, plant, self.clock, self._record, self._check)
+        self.in_control = True
         return self.loop
+
+    def reach(self, via: str, target: Target, port: str, calibration: str | Path | None) -> RemoteDriver:
+        self._remote = remote = RemoteDriver(via, self._record, self._check)
+        self._stack.callback(remote.close)
+        for note in remote.open(target, port, calibration):
+            self.status.say(f"note: {note}")
+        self.in_control = True
+        return remote
 
     def timing(self) -> dict[str, Any]:
         loop = self.loop
-        return {
+        own = {
             "steps": loop.steps if loop else 0,
+            "armed_seconds": round(loop.armed_s, 3) if loop else 0.0,
             "missed_ticks": loop.ticker.missed if loop else 0,
             "late_p99_us": loop.ticker.late_p99_us() if loop else None,
             "real_time_priority": self.real_time,
-            "run": str(self.run.folder) if self.run else None,
         }
+        return own | (self._remote.timing if self._remote else {}) | {"run": str(self.run.folder) if self.run else None}
 
     def _finishing(self, child: Child, close: Callable[[], None]) -> Callable[..., None]:
         """Let a child finish. Its own account of a failure is the better one, also if the loop saw it first."""
 
         def finish(_kind: Any, error: BaseException | None, _traceback: Any) -> None:
             close()
-            if child.process.returncode and (error is None or child.name in str(error)) and self.loop:
+            if child.process.returncode and (error is None or child.name in str(error)) and self.in_control:
                 raise child.failure()
 
         return finish
@@ -151,32 +170,39 @@ class Session:
     def _check(self) -> None:
         self.stop.check()
         self._recorder.check()
-        for child in self._watched:
-            child.check()
+        for check in self.checks:
+            check()
 
     def _record(self, row: Row) -> None:
         self._recorder.record(row)
-        if self.status.live and self.loop and row.tick % self._show_every == 0:
+        for listener in self.listeners:
+            listener(row)
+        if self.status.live and row.tick % self._show_every == 0:
             spec = self.robot.spec
             values = zip(spec.sensor_names + spec.actuator_names, row.value + row.applied, strict=True)
             shown = "  ".join(f"{name} {value:+6.2f}" for name, value in values)
-            self.status.show(f"episode {row.episode} {row.phase:7}  {shown}  missed {self.loop.ticker.missed}")
+            missed = f"missed {self.loop.ticker.missed}" if self.loop else ""
+            self.status.show(f"episode {row.episode} {row.phase:7}  {missed}  {shown}")
 
 
 @contextmanager
 def session(robot: Robot, result: Callable[[Session], dict[str, Any]]) -> Iterator[Session]:
     """Whatever ends the block early comes out as a ServoloopError that carries `result`."""
-    with ExitStack() as stack:
-        opened = Session(robot, stack)
+    stack = ExitStack()
+    opened, ending = Session(robot, stack), {}
+    try:
         try:
-            try:
-                with stack:
-                    yield opened
-                opened.stop.check()
-            except ServoloopError:
-                raise
-            except Exception as error:
-                raise Fault(describe(error)) from error
-        except ServoloopError as error:
-            error.result = result(opened) | {"fault": str(error) if isinstance(error, Fault) else None}
+            with stack:
+                yield opened
+            opened.stop.check()
+        except ServoloopError:
             raise
+        except Exception as error:
+            raise Fault(describe(error)) from error
+    except ServoloopError as error:
+        error.result = result(opened) | {"fault": str(error) if isinstance(error, Fault) else None}
+        ending = {"error": str(error)}
+        raise
+    finally:
+        if opened.run and opened.in_control:
+            opened.run.keep_result(result(opened) | ending)

@@ -1,8 +1,10 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
-from servoloop.controller.contest import Contest
+from servoloop.controller.contest import Contest, Standing
+from servoloop.controller.drift import has_drifted
 from servoloop.controller.log import Episode
 from servoloop.core.steps import Phase
 
@@ -11,7 +13,7 @@ def play(truth, episodes, seed=0):
     """`truth(version)` is a policy's mean return and chance of success. Returns the contest and its roll-backs."""
     rng = np.random.default_rng(seed)
     policies = (SimpleNamespace(manifest=SimpleNamespace(version=version)) for version in range(episodes + 1))
-    contest, roll_backs = Contest(next(policies)), 0
+    contest, roll_backs = Contest(next(policies), trials=3), 0
     while len(contest.episodes) < episodes and not contest.proved:
         trial = contest.next_trial()
         policy = trial or next(policies)
@@ -46,3 +48,17 @@ def test_it_ends_once_a_policy_has_ten_successes_and_no_failure():
     contest, _ = play(lambda version: (100, 0) if version != 3 else (200, 1), 100)
     assert contest.best.manifest.version == 3
     assert contest.leading.successes == len(contest.leading.returns) == 10
+
+
+@pytest.mark.parametrize(("freedom", "t"), [(1, 6.314), (4, 2.132), (20, 1.725)])
+def test_the_chance_of_a_gain_matches_students_table(freedom, t):
+    spread = np.random.default_rng(0).standard_normal(freedom + 1)
+    gain = t * spread.std(ddof=1) * np.sqrt(1 + 1 / len(spread))
+    after = Standing((spread - spread.mean() + gain).tolist(), 0)
+    assert after.chance_above(Standing([0.0], 0)) == pytest.approx(0.95, abs=1e-3)
+
+
+@pytest.mark.parametrize(("total", "success", "drifted"), [(190, True, False), (160, True, True), (200, False, True)])
+def test_drift_is_a_first_failure_or_a_fall_beyond_noise(total, success, drifted):
+    earlier = [Episode(0, Phase.POLICY, each, True) for each in (198.0, 202.0)]
+    assert has_drifted(earlier, Episode(0, Phase.POLICY, total, success)) == drifted

@@ -23,8 +23,9 @@ def test_a_trained_policy_balances_and_each_episode_ends_at_rest(furuta, policy)
     assert np.cos(bench.board.rig.data.qpos[1]) > 0.97
 
 
-def test_the_same_policy_fails_on_the_worn_rig(furuta, policy):
-    assert not Bench(furuta, load_preset(furuta, "worn")).episode(policy.act).success
+def test_the_same_policy_does_far_worse_on_the_worn_rig(furuta, policy):
+    healthy, worn = (Bench(furuta, load_preset(furuta, name)).episode(policy.act) for name in (None, "worn"))
+    assert worn.total_reward < 0.75 * healthy.total_reward
 
 
 def test_two_percent_of_frames_damaged_changes_little(furuta, policy):
@@ -47,7 +48,7 @@ def test_a_silent_link_is_a_fault_within_100_ms(furuta, policy):
 @pytest.mark.parametrize("error", [Interrupted(2), RuntimeError("bug"), KeyboardInterrupt()])
 def test_a_sudden_stop_brakes_and_disarms_within_200_ms(furuta, error):
     bench = Bench(furuta)
-    bench.at(18, lambda: throw(error))
+    bench.each_tick = lambda: bench.board.rig.data.qvel[0] > 6 and bench.at(0, lambda: throw(error))
     with pytest.raises(type(error)):
         bench.episode(lambda obs: np.array([[5.0]]))
     assert bench.board.events[-1] == "disarmed by the host"
@@ -62,7 +63,9 @@ def test_a_nan_action_never_reaches_the_motor(furuta):
     bench = Bench(furuta)
     with pytest.raises(Fault, match="policy's action was NaN"):
         bench.episode(lambda obs: np.array([[np.nan]]))
-    assert {frame.body for frame in bench.board.frames if frame.kind == Kind.WRITE} == {b"\0\0"}
+    (row,) = [row for row in bench.rows if row.phase == Phase.POLICY]
+    assert row.applied == [0.0]
+    assert max(abs(row.applied[0]) for row in bench.rows) < 3
     assert bench.board.is_off
 
 
@@ -75,10 +78,31 @@ def test_a_board_that_disarms_itself_is_not_armed_again(furuta, policy):
 
 
 def test_a_jammed_motor_is_a_fault(furuta):
-    bench = Bench(furuta, motor=0.0)
+    bench = Bench(furuta)
+    bench.at(20, lambda: bench.board.rig.model.mj.actuator_gainprm.fill(0))
     with pytest.raises(Fault, match="stall"):
         bench.episode(lambda obs: np.array([[4.0]]))
     assert bench.board.is_off
+
+
+def test_a_reversed_motor_is_found_by_a_nudge_before_it_can_run_away(furuta, policy):
+    bench = Bench(furuta, reversed=["motor"])
+    with pytest.raises(Fault, match='reversed motor: "motor"'):
+        bench.episode(policy.act)
+    bench.clock.sleep_until(bench.clock.now() + 3)
+    assert bench.board.is_off
+    assert abs(bench.board.rig.data.qpos[0]) < 1
+
+
+@pytest.mark.parametrize(("sensor", "words"), [(0, 'stall: "motor"'), (1, 'dead encoder: "pendulum"')])
+def test_a_dead_encoder_is_a_fault(furuta, policy, sensor, words):
+    bench = Bench(furuta)
+    values = bench.board.rig.values
+    bench.board.rig.values = lambda: values() * (np.arange(2) != sensor)
+    with pytest.raises(Fault, match=words):
+        bench.episode(policy.act)
+    assert bench.board.is_off
+    assert bench.board.rig.hardest_strike <= 2
 
 
 def test_deadlines_are_absolute(furuta, policy):

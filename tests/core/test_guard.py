@@ -10,6 +10,7 @@ from servoloop.core.plant import Readings
 from servoloop.core.robot import Robot
 from servoloop.core.spec import RobotSpec
 from servoloop.core.stepper import Stepper
+from servoloop.robots import find_robot
 from servoloop.sim.emulator.preset import Preset, load_preset
 from tests.support.commands import edit
 from tests.support.rigs import Bench
@@ -118,3 +119,25 @@ def test_without_the_travel_limit_the_emulator_sees_a_hard_strike(furuta, folder
     bench.loop = Loop(Robot.load(folder), bench.plant, bench.clock, bench.rows.append, lambda: None)
     bench.episode(lambda obs: np.array([[5.0]]))
     assert bench.board.rig.hardest_strike > 2
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(
+    ("speed", "last", "position", "goal"),
+    [
+        (1.49, 0.0, 0.0, 0.0298),
+        (1.51, 0.0, 0.0, 0.03),
+        (1.0, 1.79, 1.79, 1.81),
+        (1.0, 1.81, 1.81, 1.82),
+        (1.0, 0.42, 0.0, 0.44),
+        (1.0, 0.44, 0.0, 0.45),
+        (1.0, 1.9, 1.9, 1.9),
+        (-1.0, 1.9, 1.9, 1.88),
+        (0.0, 0.0, 1.0, 0.0),
+        (np.nan, 0.5, 0.4, 0.5),
+    ],
+)
+def test_a_servos_speed_range_and_lead_from_both_sides_and_its_goal_never_jumps(side, speed, last, position, goal):
+    spec = find_robot("so101").spec
+    history = moving(spec, position=side * position, last=side * last)
+    assert Guard(spec, 1).limit(np.full((1, 6), side * speed), history)[0, 0] == pytest.approx(side * goal)

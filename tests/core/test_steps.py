@@ -27,8 +27,9 @@ def test_no_transition_spans_a_dropped_tick_a_lost_write_or_a_reset(furuta, poli
     found = bench.steps().transitions(furuta)
     rows = [bench.rows[number - 1] for number in found.row]
     assert {row.phase for row in rows} == {Phase.POLICY}
-    assert set(range(10, 311)) - {row.tick for row in rows} == {99, 100, 101, 102, 103, 104, 200}
-    assert [row.tick for row, cut in zip(rows, found.cut, strict=True) if cut] == [98, 199, 310]
+    first = next(row.tick for row in bench.rows if row.phase == Phase.POLICY)
+    assert set(range(first, first + 301)) - {row.tick for row in rows} == {99, 100, 101, 102, 103, 104, 200}
+    assert [row.tick for row, cut in zip(rows, found.cut, strict=True) if cut] == [98, 199, first + 300]
 
 
 def test_both_actions_are_recorded_and_simulation_puts_the_same_guard_between_them(furuta):

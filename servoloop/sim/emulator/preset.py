@@ -68,6 +68,8 @@ class ServoFaults(Table):
 class Preset(Table):
     payload_kg: dict[str, Positive] = Field(default_factory=dict)
     """Point masses, by the site that carries each."""
+    payload_after_s: NonNegative = 0.0
+    """They are added this long after power-on."""
     motor: NonNegative = 1.0
     dead_band: NonNegative = 0.0
     delay_ms: NonNegative = 0.0

@@ -14,6 +14,7 @@ from servoloop.sim.model import Model
 from servoloop.sim.sensing import Sensing
 
 STEP_S = 0.001
+PAYLOAD, NO_MASS = "payload on ", 1e-9
 
 
 class Rig:
@@ -26,10 +27,15 @@ class Rig:
             model.mj.dof_frictionloss[model.dof(joint)] += friction
         for joint, stiffness in preset.spring.items():
             model.mj.jnt_stiffness[model.find("joint", joint)] += stiffness
+        self._unloaded = {}
+        if preset.payload_after_s:
+            for body in (model.mj.body(PAYLOAD + name) for name in preset.payload_kg):
+                self._unloaded[body.id], body.mass = float(body.mass[0]), NO_MASS
+            mujoco.mj_setConst(model.mj, mujoco.MjData(model.mj))
         self.data = mujoco.MjData(model.mj)
         middles = {joint: sum(limits) / 2 for joint, limits in robot.spec.simulation.start.items()}
         for joint, position in (middles | preset.start).items():
-            self.data.qpos[model.position(joint)] = position
+            self.data.qpos[:] = model.placed(self.data.qpos[None], joint, np.array([position]))[0]
         self.step_s = float(model.mj.opt.timestep)
         self.time_s = 0.0
         self.hardest_strike = 0.0
@@ -110,9 +116,16 @@ class Rig:
         if self._sensing.channels:
             self._sensing.follow(data.sensordata[None, None])
         self.time_s += self.step_s
+        if self._unloaded and self.time_s >= self._preset.payload_after_s:
+            self._load()
         for position, dof, (low, high) in self._stops:
             if not low < data.qpos[position] < high:
                 self.hardest_strike = max(self.hardest_strike, abs(float(data.qvel[dof])))
+
+    def _load(self) -> None:
+        while self._unloaded:
+            body, self.model.mj.body_mass[body] = self._unloaded.popitem()
+        mujoco.mj_setConst(self.model.mj, mujoco.MjData(self.model.mj))
 
 
 def _add_payloads(spec: mujoco.MjSpec, preset: Preset) -> None:
@@ -120,4 +133,6 @@ def _add_payloads(spec: mujoco.MjSpec, preset: Preset) -> None:
         site = spec.site(name)
         if site is None:
             raise InputError(f'the preset puts a payload on the site "{name}", which the model lacks.')
-        site.parent.add_body(pos=site.pos, mass=mass, ipos=[0, 0, 0], inertia=[1e-10] * 3, explicitinertial=True)
+        site.parent.add_body(
+            name=PAYLOAD + name, pos=site.pos, mass=mass, ipos=[0, 0, 0], inertia=[1e-10] * 3, explicitinertial=True
+        )

@@ -1,0 +1,151 @@
+"""Compares four ways to a policy for worn furuta rigs, drawn at random, with cogging that the twin lacks.
+
+python -m benchmarks.adaptation FOLDER [--rigs N] [--replay-rigs N] [--jobs N]
+
+Fine-tuning runs in real time, through the command line. Each result is then scored on ten more episodes, in lockstep.
+Runs that FOLDER already holds are not repeated.
+"""
+
+import argparse
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks.training import servoloop
+from servoloop.controller.log import Log, summarise
+from servoloop.controller.loop import Loop
+from servoloop.controller.policy import Policy
+from servoloop.core.robot import Robot
+from servoloop.core.steps import Phase
+from servoloop.hardware.link import LinkPlant
+from servoloop.sim.emulator.board import Board
+from servoloop.sim.emulator.line import Line, Lockstep
+from servoloop.sim.emulator.preset import load_preset
+
+EPISODES = 10
+REPLAY_S = 150
+WIDE_S = 180
+WIDE = {
+    "mass = 0.15": "mass = 0.6",
+    "motor = 0.15": "motor = 0.5",
+    "delay_ms = [0, 10]": "delay_ms = [0, 30]",
+    "[0, 2e-4]": "[0, 1.5e-3]",
+    # The pendulum of the middle rig, with 7.5 g at its tip.
+    '"0 0 -0.0645" mass="0.024"': '"0 0 -0.08" mass="0.0315"',
+    "3.32820e-5": "5.7e-5",
+}
+
+
+def draw_presets(count):
+    text = "format = 1\n"
+    for number in range(count):
+        draw = np.random.default_rng(number).uniform
+        text += f"""
+[presets.rig{number}]
+payload_kg = {{ tip = {draw(0.003, 0.015):.4f} }}
+motor = {draw(0.7, 1.5):.2f}
+delay_ms = {draw(10, 30):.0f}
+dead_band = {draw(0.1, 0.5):.2f}
+friction = {{ arm = {draw(2e-4, 8e-4):.1e} }}
+spring = {{ arm = {draw(5e-4, 1.5e-3):.1e} }}
+cogging = {{ arm = {{ torque = {draw(1e-4, 5e-4):.1e}, per_turn = 12 }} }}
+"""
+    return text
+
+
+def once(run, *arguments):
+    record = run.with_suffix(".json")
+    if not record.exists():
+        result, wall_s, _ = servoloop(*arguments, "--out", run)
+        record.write_text(json.dumps(result | {"wall_s": wall_s}))
+    return json.loads(record.read_text())
+
+
+def prepare(folder, name, rigs):
+    """Train a robot folder that holds the rigs' presets: as it is bundled, or with wide ranges."""
+    robot = folder / f"{name}-robot"
+    if not robot.exists():
+        servoloop("init", robot, "--like", "furuta")
+        (robot / "presets.toml").write_text(draw_presets(max(rigs, 100)))
+        for path in (robot / "robot.toml", robot / "model.xml") if name == "wide" else ():
+            for old, new in WIDE.items():
+                path.write_text(path.read_text().replace(old, new))
+    once(folder / name, "train", robot, *(["--seconds", WIDE_S] if name == "wide" else []))
+
+
+def score(robot, rig, policy):
+    preset = load_preset(robot, f"rig{rig}")
+    board = Board(robot, preset)
+    wire = Lockstep(Line(board, preset.link))
+    loop = Loop(robot, LinkPlant(robot.spec, wire, wire), wire, lambda row: None, lambda: None)
+    act = Policy.load(policy).act
+    return summarise([loop.episode(act, Phase.POLICY, 0) for _ in range(EPISODES)]) | {
+        "strike": board.rig.hardest_strike
+    }
+
+
+def draw_curves(folder, results, path):
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for colour, (method, rigs) in enumerate(results.items()):
+        if method in ("frozen", "wide"):
+            axes.axhline(
+                np.mean([each["return_mean"] for each in rigs]), color=f"C{colour}", ls="--", label=f"{method}, mean"
+            )
+            continue
+        for rig in range(len(rigs)):
+            log = Log(folder / f"{method}{rig}" / "log.sqlite")
+            returns, seconds = (
+                [each.total_reward for each in log.episodes()],
+                np.cumsum(list(log.armed_ticks().values())) / 50,
+            )
+            axes.plot(seconds[: len(returns)], returns, ".-", color=f"C{colour}", lw=0.8, label=None if rig else method)
+    axes.set(xlabel="robot-seconds", ylabel="return of each episode")
+    axes.legend()
+    figure.savefig(path, dpi=90)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rigs", type=int, default=10)
+    parser.add_argument("--replay-rigs", type=int, default=10)
+    parser.add_argument("--jobs", type=int, default=1)
+    options = parser.parse_args()
+    folder = options.folder
+    folder.mkdir(exist_ok=True)
+    (folder / "replay.toml").write_text(f"twin = false\ntrials = 3\nrobot_seconds = {REPLAY_S}")
+
+    def tune(method, rig):
+        flags = ["--config", folder / "replay.toml"] if method == "replay" else []
+        return once(folder / f"{method}{rig}", "finetune", folder / "frozen", "--port", f"emulator:rig{rig}", *flags)
+
+    counts = {"default": options.rigs, "replay": options.replay_rigs}
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(lambda name: prepare(folder, name, options.rigs), ("frozen", "wide")))
+        tuned = {
+            method: list(pool.map(tune, [method] * count, range(count))) for method, count in counts.items() if count
+        }
+    robot, idle = Robot.load(folder / "frozen-robot"), {"robot_seconds": 0, "wall_s": 0}
+    untuned = {name: [idle | {"policy": folder / name / "policy.onnx"}] * options.rigs for name in ("frozen", "wide")}
+    results = {
+        method: [run | score(robot, rig, Path(run["policy"])) for rig, run in enumerate(runs)]
+        for method, runs in (untuned | tuned).items()
+    }
+    print("| Method | Rigs at 90% | Mean success | Mean return | Robot-s, median and most | Wall s | Hardest strike |")
+    for method, rigs in results.items():
+        got = {key: np.array([each[key] for each in rigs]) for key in (*idle, "success_rate", "return_mean", "strike")}
+        costs = " | ".join(f"{np.median(got[key]):.0f}, {got[key].max():.0f}" for key in idle)
+        print(
+            f"| {method} | {(got['success_rate'] >= 0.9).sum()} of {len(rigs)} | {got['success_rate'].mean():.0%} "
+            f"| {got['return_mean'].mean():.0f} | {costs} | {got['strike'].max():.1f} |"
+        )
+    (folder / "results.json").write_text(json.dumps(results, default=str, indent=1))
+    draw_curves(folder, results, folder / "adaptation.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""The learner's side of fine-tuning, in lockstep."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from servoloop import workflows
+from servoloop.controller.contest import Contest
+from servoloop.controller.driver import LocalDriver
+from servoloop.controller.explore import Explorer
+from servoloop.controller.finetune_settings import FinetuneSettings
+from servoloop.controller.log import LogWriter
+from servoloop.controller.policy import Policy
+from servoloop.controller.practice import Practice
+from servoloop.core.run import Run
+from servoloop.core.steps import Phase, columns
+from servoloop.core.twin import Twin
+from servoloop.learn.adaptation import Adaptation
+from servoloop.learn.thinking import Thinker, real_share
+from servoloop.robots import find_target
+from tests.support.commands import edit
+from tests.support.rigs import Bench
+from tests.support.runs import recorded
+
+
+class Tuning:
+    """Stands in for the two processes: rows reach the log, and the learner thinks, when the loop asks."""
+
+    def __init__(self, source, bench, target=None, **chosen):
+        self.bench, self.settings, source = bench, FinetuneSettings(**chosen), source and Run.open(Path(source))
+        self.run = Run.create(Path("tuned"), "finetune", target or source.target(), self.settings.model_dump())
+        if source:
+            shutil.copy(source.policy, self.run.policy)
+        self.writer, self.written = LogWriter(self.run.log, columns(bench.robot)), 0
+        self.adaptation = Adaptation(source, self.run, self.settings)
+        self.thinker = Thinker(self.adaptation, lambda: None)
+        self.contest = Contest(Policy.load(self.run.policy), self.settings.trials)
+        driver = LocalDriver(bench.loop, bench.robot.spec.period_s)
+        self.practice = Practice(driver, bench.robot, self.run, self.contest, self.settings, self, print)
+
+    def commit(self, most=None):
+        rows = self.bench.rows[self.written :][:most]
+        self.writer.append([row.cells() for row in rows])
+        self.written += len(rows)
+        self.adaptation.read()
+
+    def think(self):
+        self.commit()
+        return self.thinker.think()
+
+    def start_over(self):
+        self.commit()
+        self.thinker.start_over()
+
+    def roll_back(self):
+        self.adaptation.adopt(self.contest.best)
+
+    def newest(self):
+        return Policy(self.adaptation.export(), "")
+
+
+def test_a_robot_that_changes_at_work_is_noticed_and_balances_again(furuta, trained):
+    bench = Bench(furuta, payload_kg={"tip": 0.02}, payload_after_s=15.5)
+    tuning = Tuning(trained, bench, practice_steps=18_000)
+    tuning.practice.work(7)
+    played = tuning.practice.played
+    assert tuning.practice.drifts[0] == 3
+    assert [each.success for each in played[:2] + played[-2:]] == [True] * 4
+    assert Policy.load(tuning.run.policy).manifest.version > 0
+    assert bench.board.rig.hardest_strike <= 2
+
+
+def test_on_a_rig_that_needs_no_help_the_policy_stays_as_it_was(furuta, trained):
+    tuning = Tuning(trained, Bench(furuta))
+    tuning.practice.improve()
+    assert tuning.contest.proved
+    assert tuning.practice.armed_s < 20
+    assert tuning.run.policy.read_bytes() == (trained / "policy.onnx").read_bytes()
+
+
+def test_the_gate_lets_no_candidate_through_that_does_no_better_in_the_twin(furuta, trained, policy, monkeypatch):
+    monkeypatch.setattr("servoloop.learn.thinking.CHECKS", 1)
+    tuning = Tuning(trained, Bench(furuta, delay_ms=40.0), practice_steps=1)
+    tuning.bench.episode(policy.act)
+    tuning.adaptation.practise = lambda steps, share: None
+    verdict = tuning.think()
+    assert (verdict.candidate, verdict.vouched) == (None, [])
+    assert not tuning.run.candidate.exists()
+
+
+def test_the_robots_share_of_a_batch_rises_as_the_twin_proves_wrong():
+    def share(error, surprises):
+        twin = Twin(robot="", values={}, priors=[], covariance=[], error_before=1.0, error_after=error, motion=1.0)
+        return real_share(0.05, twin, surprises)
+
+    assert 0.05 == share(0.0, 0) < share(0.02, 0) < share(0.02, 1) < share(0.5, 9) == 0.6
+
+
+def test_steps_reach_replay_once_each_however_they_arrive_and_a_roll_back_restores_the_actor(furuta, trained, policy):
+    tuning = Tuning(trained, Bench(furuta, link={"damage": 0.03}), twin=False)
+    tuning.bench.episode(policy.act)
+    while tuning.written < len(tuning.bench.rows):
+        tuning.commit(7)
+    whole, stored = tuning.bench.steps().transitions(furuta), tuning.adaptation.real.state()
+    np.testing.assert_array_equal(stored["obs"], whole.obs)
+    np.testing.assert_array_equal(stored["cut"], whole.cut)
+    np.testing.assert_allclose(5 * stored["action"], whole.proposed, atol=1e-6)
+
+    scale = tuning.adaptation.training.learner.actor.obs_scale.clone()
+    assert all(tuning.adaptation.replay_once() for _ in range(50))
+    assert torch.equal(tuning.adaptation.training.learner.actor.obs_scale, scale)
+    assert not np.array_equal(tuning.newest().act(whole.obs), policy.act(whole.obs))
+    tuning.roll_back()
+    np.testing.assert_array_equal(tuning.newest().act(whole.obs), policy.act(whole.obs))
+
+
+@pytest.fixture
+def brief_conversion(monkeypatch):
+    for name, value in {"SIMULATED_STEPS": 640, "Q_UPDATES": 20, "V_STEPS": 50}.items():
+        monkeypatch.setattr(f"servoloop.learn.conversion.{name}", value)
+
+
+@pytest.mark.usefixtures("brief_conversion")
+@pytest.mark.parametrize(
+    ("source", "algo"), [("ppo", "sac"), ("online", "sac"), ("replay-ac", "sac"), ("sac", "online")]
+)
+def test_a_run_of_another_algorithm_keeps_its_actor_gets_a_critic_and_learns(furuta, source, algo):
+    Path("quick.toml").write_text("eval_episodes = 1")
+    workflows.train("furuta", algo=source, steps=32, config="quick.toml", out="source")
+    tuning, start = Tuning("source", Bench(furuta), algo=algo), Policy.load(Path("source/policy.onnx"))
+    obs = np.float32(start.manifest.meaning.probe)
+    np.testing.assert_array_equal(tuning.newest().act(obs), start.act(obs))
+    tuning.bench.loop.episode(Explorer(start, None, 0.02, np.random.default_rng(0)), Phase.EXPLORE, 0)
+    tuning.commit()
+    if algo == "online":
+        assert (tuning.adaptation.updates, len(tuning.adaptation.real)) == (300, 0)
+    else:
+        assert tuning.adaptation.training.learner.q.updates == 20
+        assert all(tuning.adaptation.replay_once() for _ in range(4))
+    assert not np.array_equal(tuning.newest().act(obs), start.act(obs))
+    tuning.adaptation.save()
+    assert Adaptation(tuning.run, tuning.run, tuning.settings).updates == tuning.adaptation.updates
+
+
+@pytest.mark.usefixtures("brief_conversion")
+def test_old_logs_train_with_an_edited_reward(furuta, folder, trained, policy):
+    earlier = Bench(furuta)
+    episode = earlier.episode(policy.act)
+    edit(folder / "task.py", "up**2 * centred", "3 * up**2 * centred")
+    tuning = Tuning(trained, Bench(furuta), find_target(folder), data=[str(recorded(earlier, "old").folder)])
+    assert tuning.adaptation.real.state()["reward"].sum() == pytest.approx(3 * episode.total_reward, rel=1e-5)
+
+
+def test_from_scratch_needs_no_model(furuta, folder):
+    (folder / "model.xml").unlink()
+    tuning = Tuning(None, Bench(furuta), find_target(folder))
+    start = tuning.contest.best
+    tuning.bench.loop.episode(Explorer(start, 1.0, 0.02, np.random.default_rng(0)), Phase.EXPLORE, 0)
+    tuning.commit()
+    assert all(tuning.adaptation.replay_once() for _ in range(4))
+    seen = tuning.bench.steps().transitions(furuta).obs
+    np.testing.assert_allclose(tuning.adaptation.training.learner.actor.obs_mean, seen.mean(axis=0), atol=1e-4)
+    assert not np.array_equal(tuning.newest().act(seen), start.act(seen))
