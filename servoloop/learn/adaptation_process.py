@@ -82,7 +82,7 @@ class _Process:
 def learn(parent: Parent, source: str, folder: str) -> None:
     process = _Process(parent, Run.open(Path(source)) if source else None, Run.open(Path(folder)))
     process.adaptation.save()
-    os.nice(19)  # Where the loop may not have real-time priority, it must still come first.
+    os.nice(5)  # Where the loop may not have real-time priority, it must still come first.
     parent.ready("twin" if process.has_twin else "")
     with suppress(_Dismissed):
         process.serve()

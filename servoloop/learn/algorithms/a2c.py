@@ -1,5 +1,6 @@
 """Advantage actor-critic: step parallel environments in sync, estimate Â with V, and take one step on both."""
 
+from servoloop.core.validation import NonNegative
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Figures
 from servoloop.learn.losses import policy_gradient_loss
@@ -9,7 +10,10 @@ from servoloop.learn.settings import RolloutSteps
 
 
 class A2cSettings(OnPolicySettings):
-    rollout_steps: RolloutSteps = 8
+    rollout_steps: RolloutSteps = 16
+    standardise: bool = False
+    """Over so few steps it magnifies noise, and the policy narrows before it has found the way."""
+    entropy: NonNegative = 0.005
 
 
 class A2c(OnPolicy):

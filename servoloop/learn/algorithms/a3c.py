@@ -24,7 +24,7 @@ from servoloop.learn.collector import Collector
 from servoloop.learn.commons import Commons
 from servoloop.learn.learner import Figures, WorkerLost
 from servoloop.learn.optimise import limit_threads
-from servoloop.learn.settings import Envs, RolloutSteps
+from servoloop.learn.settings import Envs
 from servoloop.robots import find_target
 
 LOOK_EVERY_S = 0.02
@@ -35,7 +35,6 @@ class A3cSettings(A2cSettings):
     threads: Threads = 2
     envs: Envs = 8
     """For each worker."""
-    rollout_steps: RolloutSteps = 16
 
 
 class A3c(A2c):
