@@ -27,7 +27,8 @@ from servoloop.sim.emulator.preset import load_preset
 
 EPISODES = 10
 REPLAY_S = 150
-WIDE_S = 180
+WIDE_STEPS = 330_000
+"""About three minutes of training."""
 WIDE = {
     "mass = 0.15": "mass = 0.6",
     "motor = 0.15": "motor = 0.5",
@@ -73,7 +74,7 @@ def prepare(folder, name, rigs):
         for path in (robot / "robot.toml", robot / "model.xml") if name == "wide" else ():
             for old, new in WIDE.items():
                 path.write_text(path.read_text().replace(old, new))
-    once(folder / name, "train", robot, *(["--seconds", WIDE_S] if name == "wide" else []))
+    once(folder / name, "train", robot, *(["--steps", WIDE_STEPS] if name == "wide" else []))
 
 
 def score(robot, rig, policy):

@@ -5,6 +5,7 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +36,14 @@ class Child:
     """The parent's end. The child has a process group of its own, so that Ctrl-C reaches the parent alone, which first
     stops the robot. It ends when its standard input does, which also happens when the parent is killed."""
 
-    def __init__(self, name: str, module: str, *arguments: str | Path, environment: dict[str, str] | None = None):
+    def __init__(
+        self,
+        name: str,
+        module: str,
+        *arguments: str | Path,
+        environment: dict[str, str] | None = None,
+        shares: tuple[int, ...] = (),
+    ):
         self.name = name
         self._cause: str | None = None
         self.process = subprocess.Popen(
@@ -44,6 +52,7 @@ class Child:
             stdout=subprocess.PIPE,
             bufsize=0,
             process_group=0,
+            pass_fds=shares,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(environment or {})},
         )
         assert self.process.stdin and self.process.stdout
@@ -105,8 +114,19 @@ class Parent:
         # Whatever else prints, a user's task included, must not be taken for a message.
         self._output = os.dup(1)
         os.dup2(2, 1)
+        self._is_ready = False
+        threading.Thread(target=self._end_if_abandoned, daemon=True).start()
+
+    def _end_if_abandoned(self) -> None:
+        """Until it is ready, a child has nothing to finish, and may be too busy to listen."""
+        hang_up = select.poll()
+        hang_up.register(0, select.POLLHUP)
+        hang_up.poll()
+        if not self._is_ready:
+            os._exit(0)
 
     def ready(self, message: str = "") -> None:
+        self._is_ready = True
         self.say(f"{READY}{message}")
 
     def say(self, line: str) -> None:

@@ -101,7 +101,7 @@ class Contest:
             return False
         leading = self.leading
         if episode.phase == Phase.POLICY:
-            self._judge_trial(policy)
+            self.judge(policy)
         elif policy.manifest.version != self.best.manifest.version and (
             episode.total_reward > leading.mean or (episode.success and not leading.flawless)
         ):
@@ -110,7 +110,8 @@ class Contest:
         self._slump = self._slump + 1 if slumped else 0
         return slumped and self._slump % SLUMP_EPISODES == 0
 
-    def _judge_trial(self, challenger: Policy) -> None:
+    def judge(self, challenger: Policy) -> None:
+        """On its trials so far: promote it, drop it, or let it go on."""
         own, leading = self.standing(challenger.manifest.version), self.leading
         keeps_up = own.rank() > leading.rank() and own.mean >= leading.mean - pstdev(leading.returns)
         if keeps_up and len(own.returns) >= self._trials and own.rank(doubt=1) > leading.rank(doubt=1):

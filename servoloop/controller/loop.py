@@ -18,8 +18,10 @@ from servoloop.core.robot import Robot
 from servoloop.core.stepper import Stepper
 from servoloop.core.steps import Ending, Phase, Row
 
-BRAKE_S = 0.1
-"""The longest that a sudden stop brakes before it disarms. With no braking, a fast joint coasts into its stop."""
+BRAKE_S = 0.14
+"""How long a sudden stop brakes before it disarms. With no braking, a fast joint coasts into its stop."""
+LONGEST_BRAKE_S = 0.5
+"""A weak or laden joint that would still strike its stop is braked for up to this long."""
 CALM_S = 0.2
 HELD_S = 1.0
 THE_ROBOT = np.ones(1, dtype=bool)
@@ -42,6 +44,8 @@ class Loop:
         self.rng = np.random.default_rng(0)
         self.steps = 0
         self.episodes_begun = 0
+        self.finished: list[Episode] = []
+        """It holds an episode even if the reset after it is interrupted."""
         self.armed_s = 0.0
         self.goal: Array | None = None
         """Stands in for the goals that the task would draw. Another thread may set it, and `leaving`."""
@@ -52,7 +56,11 @@ class Loop:
         self.on_target = False
         self._version = 0
         self._armed = False
-        self._unchecked = [index for index, each in enumerate(robot.spec.actuators) if each.travel]
+        self._unchecked = [
+            index
+            for index, each in enumerate(robot.spec.actuators)
+            if each.travel and not robot.spec.episode.reset_by_hand
+        ]
         self.readings: Readings
         self._row: Row | None = None  # The last tick's, which waits for its outcome.
 
@@ -75,13 +83,16 @@ class Loop:
         if self.leaving:
             return None
         now = self._clock.now()
-        reset_until = now + armed_within_s - BRAKE_S - 4 * self._spec.period_s
+        reset_until = now + armed_within_s - LONGEST_BRAKE_S - 4 * self._spec.period_s
         self._version = version
         self.episodes_begun += 1
         with no_collection(), self._arming():
             until = min(now + act_within_s, reset_until)
-            ready = self._settle_by_hand() if by_hand else self._check_directions(until) and self._reset(until)
-            result = self._act(act, phase, until, watch) if ready else None
+            if not self._check_directions(reset_until):
+                return None  # Neither the reset nor the brake may use a motor that could be reversed.
+            ready = self._settle_by_hand() if by_hand else self._reset(until)
+            if result := self._act(act, phase, until, watch) if ready else None:
+                self.finished.append(result)
             if by_hand or not self._reset(until=reset_until):
                 self._brake()
         return result
@@ -129,8 +140,12 @@ class Loop:
         try:
             if self._row and self._row.phase in (Phase.POLICY, Phase.EXPLORE):
                 self._row.ended = self._row.ended or Ending.STOPPED
-            # Braking needs readings that can be trusted.
-            blind = isinstance(error, PlantFault) or self._stepper.guard.trips[0] in (Trip.STALE, Trip.STALL)
+            # Braking needs readings and directions that can be trusted.
+            blind = (
+                isinstance(error, PlantFault)
+                or bool(self._unchecked)
+                or self._stepper.guard.trips[0] in (Trip.STALE, Trip.STALL)
+            )
             with suppress(Fault):
                 if self._row and not blind:
                     self._brake()
@@ -217,9 +232,11 @@ class Loop:
                 return None if row.success is None else Episode(self._version, phase, total, row.success)
 
     def _brake(self) -> None:
-        """Oppose the motion until little is left, for BRAKE_S at most. It runs none of the user's code."""
-        stepper, until = self._stepper, self._clock.now() + BRAKE_S - self._spec.period_s / 2
-        while self._clock.now() < until:
+        """Oppose the motion until little is left. It runs none of the user's code."""
+        stepper, began = self._stepper, self._clock.now() - self._spec.period_s / 2
+        while (spent_s := self._clock.now() - began) < LONGEST_BRAKE_S:
+            if spent_s > BRAKE_S and not stepper.guard.would_strike(stepper.history):
+                return
             if (commands := stepper.guard.brake(stepper.history)) is None:
                 return
             stepper.applied = commands

@@ -31,7 +31,7 @@ def nudge(spec: RobotSpec, index: int, stepper: Stepper) -> Iterator[Array]:
     yield action.copy()
     start, ticks = state(), 0
     way = 1.0 if start[0] < sum(actuator.travel.stops) / 2 else -1.0
-    action[0, index] = way * DRIVE_SHARE * actuator.max
+    action[0, index] = DRIVE_SHARE * (actuator.max if way > 0 else actuator.min)
     while ticks < LONGEST_S * spec.rate_hz and np.abs(state() - start)[[0, 2]].min() < far:
         yield action
         ticks += 1

@@ -17,7 +17,8 @@ from servoloop.core.run import Run
 from servoloop.core.validation import Table
 
 REST_S = 3.0
-"""Kept back from the budget for bringing the robot to rest, unless that is over a third of what is left."""
+"""Kept back from the budget for bringing the robot to rest, unless that is over a fifth of what is left."""
+OPENING_S = 0.5
 SHORTEST_S = 1.0
 
 
@@ -58,6 +59,15 @@ class Practice:
     played: list[Episode] = field(default_factory=list)
     drifts: list[int] = field(default_factory=list)
 
+    def take_up(self) -> None:
+        """A run that was stopped may have left a candidate in the middle of its trials, or just after them."""
+        best, newest = self.contest.best, self._newest()
+        if newest.manifest.version > best.manifest.version and self.contest.trials(newest.manifest.version):
+            self.contest.challenger = newest
+            self.contest.judge(newest)
+        if self.contest.best is not best:
+            write_atomically(self.run.policy, self.contest.best.data)
+
     def improve(self) -> None:
         """Go on until the best policy is proved or the budget is spent."""
         self._go_on(lambda: not self.contest.proved)
@@ -72,7 +82,7 @@ class Practice:
         while wanted():
             left_s = self.settings.robot_seconds - self.armed_s
             # An episode that will be cut short proves nothing, so one is begun only if it would be the first.
-            if left_s < (self.robot.spec.episode.seconds + REST_S if self.begun else SHORTEST_S):
+            if left_s < (self.robot.spec.episode.seconds + OPENING_S + REST_S if self.begun else SHORTEST_S):
                 return
             trial = self.contest.next_trial()
             if trial is None and fresh_steps:
@@ -98,7 +108,7 @@ class Practice:
             seed=settings.seed,
             explores=explores,
             scale=None if settings.algo == "online" else settings.exploration,
-            act_within_s=left_s - min(REST_S, left_s / 3),
+            act_within_s=left_s - min(REST_S, left_s / 5),
             armed_within_s=left_s,
         )
         episode, armed_s = self.driver.play(policy, order)

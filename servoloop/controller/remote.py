@@ -32,9 +32,9 @@ def encode(data: bytes) -> str:
 class RemoteDriver:
     """`record` gets each of the robot's rows. `check` raises to stop."""
 
-    def __init__(self, via: str, record: Callable[[Row], None], check: Callable[[], None]) -> None:
+    def __init__(self, via: str, period_s: float, record: Callable[[Row], None], check: Callable[[], None]) -> None:
         self._via, self._record, self._check = via, record, check
-        self.timing: dict[str, Any] = {}
+        self._period_s, self._reported, self._rows = period_s, dict[str, Any](), 0
         try:
             # Ctrl-C must not kill the link before the robot's last steps have come over it.
             self._process = subprocess.Popen(
@@ -75,6 +75,11 @@ class RemoteDriver:
             self._check()
             self._take(SILENCE_S)
 
+    def timing(self) -> dict[str, Any]:
+        """As the other end last reported it, with the rows that have come since."""
+        since_s = (self._rows - self._reported.get("steps", 0)) * self._period_s
+        return self._reported | {"steps": self._rows, "armed_seconds": self._reported.get("armed_seconds", 0) + since_s}
+
     def close(self) -> None:
         """Have the robot stopped, and take in its last steps."""
         self._channel.send(stop=True)
@@ -97,8 +102,9 @@ class RemoteDriver:
         for message in self._channel.receive(BEAT_S / 2, silence_s):
             if "row" in message:
                 self._record(Row(**message["row"]))
+                self._rows += 1
             heard |= message
-        self.timing = heard.get("timing", self.timing)
+        self._reported = heard.get("timing", self._reported)
         if "error" in heard:
             raise (InputError if heard["code"] == InputError.exit_code else Fault)(heard["error"])
         return heard

@@ -37,8 +37,8 @@ class Sensor(Table):
             raise ValueError(f'"counts_per_turn" is for angles, and the unit is "{self.unit}". Give "per_count".')
         if self.source is None and self.unit not in ("rad", "m"):
             raise ValueError(f'a joint is read in "rad" or "m". For "{self.unit}", name a model sensor as "source".')
-        if self.source is None and (self.noise or self.bias or self.delay_ms):
-            raise ValueError('"noise", "bias" and "delay_ms" are for a sensor with a "source". Remove them.')
+        if self.source is None and (self.axis or self.noise or self.bias or self.delay_ms):
+            raise ValueError('"axis", "noise", "bias" and "delay_ms" need a "source". Add it, or remove them.')
         return self
 
     @property
@@ -58,6 +58,8 @@ class Travel(Table):
     """What full reverse drive achieves on the weakest, heaviest rig."""
     delay_ms: NonNegative
     """The longest time from a reading to the effect of the command that answers it."""
+    coast_per_s: NonNegative = 0.0
+    """The share of its speed that a coasting joint loses each second. A sudden stop lets it coast to the middle."""
     sway: dict[str, float] = Field(default_factory=dict)
     """Swinging loads, by sensor. Each throws the joint about by −amount · sin(angle), which the Guard sees through."""
 

@@ -26,7 +26,8 @@ class Stress:
     friction: float = 0.0
     """In units of the dry friction that would slow each joint by 2 rad/s², or 2 m/s²."""
     delay_ms: float = 0.0
-    noise_counts: float = 0.0
+    noise: float = 0.0
+    """In units of each sensor's own noise, or of one count if that is more."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Robot:
         path = folder / SPEC_FILE
         robot = cls(folder, validate(RobotSpec, read_toml(path), str(path)), Task(folder / "task.py"))
         try:
-            for name in FUNCTIONS:
+            robot.task.draw_goals(np.random.default_rng(0), PROBES)
+            for name in (*FUNCTIONS, "allows_goal"):
                 getattr(robot.task, name)(robot._probe())
         except Fault as fault:
             raise InputError(str(fault)) from fault

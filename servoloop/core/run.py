@@ -25,6 +25,8 @@ from servoloop.core.validation import Table
 
 RECORD_FILE = "run.json"
 TWIN_FILE = "twin.json"
+LOCK_PATIENCE_S = 10.0
+"""Time for the learner of a killed command to save and end."""
 MAX_ROBOT_BYTES = 500_000_000
 LIBRARIES = ("servoloop", "numpy", "onnxruntime", "torch", "mujoco", "gymnasium")
 
@@ -48,17 +50,20 @@ class Run:
     def create(cls, folder: Path, command: Command, target: Target, settings: dict[str, Any]) -> "Run":
         require_new(folder)
         files = robot_files(target.robot.folder) if target.robot else {}
-        run = cls(folder, Record(command=command, target=target.name, settings=settings, versions=_versions()))
+        record = Record(command=command, target=target.name, settings=settings, versions=_versions())
+        draft = cls(folder.with_name(f".{folder.name}.{os.getpid()}.partial"), record)
         try:
-            folder.mkdir()
-            for name, source in files.items():
-                (folder / "robot" / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, folder / "robot" / name)
+            draft.folder.mkdir()
+            copy_files(files, draft.folder / "robot")
+            if target.robot and target.robot.twin:
+                target.robot.twin.save(draft.twin)
+            draft.with_settings(settings)
+            draft.folder.rename(folder)  # So that no kill leaves a folder that is neither free nor a run.
         except OSError as error:
             raise InputError(f"cannot make the run {folder}: {error.strerror}.") from error
-        if target.robot and target.robot.twin:
-            target.robot.twin.save(run.twin)
-        return run.with_settings(settings)
+        finally:
+            shutil.rmtree(draft.folder, ignore_errors=True)
+        return cls(folder, record)
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
@@ -100,15 +105,15 @@ class Run:
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second command from writing to this run."""
-        descriptor = os.open(self.folder, os.O_RDONLY)
+    def locked(self) -> Iterator[int]:
+        """Keep a second command from writing to this run. A helper that inherits the descriptor holds the lock too."""
+        descriptor, give_up_at = os.open(self.folder, os.O_RDONLY), time.monotonic() + LOCK_PATIENCE_S
         try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise InputError(f"{self.folder} is in use by another command.") from error
-            yield
+            while not _lock(descriptor):
+                if time.monotonic() > give_up_at:
+                    raise InputError(f"{self.folder} is in use by another command.")
+                time.sleep(0.05)
+            yield descriptor
         finally:
             os.close(descriptor)
 
@@ -156,6 +161,12 @@ def resumable(out: str | Path | None, command: Command) -> Run:
     return run
 
 
+def copy_files(files: dict[Path, Path], copy: Path) -> None:
+    for name, source in files.items():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, copy / name)
+
+
 def robot_files(folder: Path) -> dict[Path, Path]:
     """The files of a robot folder by their names within it, less hidden ones, environments and runs."""
     files, size = {}, 0
@@ -171,6 +182,13 @@ def robot_files(folder: Path) -> dict[Path, Path]:
         if size > MAX_ROBOT_BYTES:
             raise InputError(f"{folder} holds over {MAX_ROBOT_BYTES:,} bytes, too much to copy into every run.")
     return files
+
+
+def _lock(descriptor: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def _versions() -> dict[str, str]:

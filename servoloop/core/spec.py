@@ -72,7 +72,7 @@ class Simulation(Table):
 
 class RobotSpec(Table):
     format: Literal[1]
-    name: Annotated[Name, Field(pattern=r"^[ -~]+$")]
+    name: Name
     """In ASCII. A Link board must give the same."""
     rate_hz: Annotated[Positive, Field(le=MAX_RATE_HZ)]
     bus: Bus = Bus()
@@ -88,6 +88,8 @@ class RobotSpec(Table):
         for names in (self.sensor_names, self.actuator_names):
             if doubled := [name for name in names if [each.lower() for each in names].count(name.lower()) > 1]:
                 raise ValueError(f'"{doubled[0]}" is listed twice. Give each its own name.')
+        if not self.name.isascii():
+            raise ValueError('"name" goes over the wire, so write it in ASCII.')
         swaying = [name for each in self.actuators if each.travel for name in each.travel.sway]
         driven = [each.sensor for each in self.actuators if each.sensor]
         for name in (*driven, *swaying, *self.simulation.randomise.zero_error):
@@ -102,6 +104,8 @@ class RobotSpec(Table):
     @model_validator(mode="after")
     def _suits_the_bus(self) -> Self:
         kind, ids = self.bus.kind, [each.id for each in self.actuators]
+        if kind == "link" and any(each.zero_count is not None for each in self.sensors):
+            raise ValueError('"zero_count" is for servos: a Link board counts from where it is reset. Remove it.')
         if kind == "link" and self.positional.any():
             raise ValueError('a Link board stops by zeroing its outputs, so it takes only actuators of mode = "drive".')
         if kind == "link" and 9 + 4 * len(self.sensors) + 2 * len(self.actuators) > 250:

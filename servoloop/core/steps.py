@@ -140,7 +140,9 @@ class Steps:
         """The rows whose command never arrived: the next reading shows the one before it still in force."""
         sent = spec.to_outputs(self.group("applied", spec.actuator_names))
         in_force = np.rint(self.group("in_force", spec.actuator_names) / spec.per_output)
-        unchanged = ((in_force[2:] == sent[:-2]) & (in_force[2:] == in_force[1:-1])).all(axis=1)
+        before, own, after = sent[:-3], sent[1:-2], sent[2:-1]
+        unchanged = ((in_force[2:-1] == before) & (in_force[2:-1] == in_force[1:-2])).all(axis=1)
+        # The next one shows on time. On a board that merely reports its outputs late, it would not.
         lost = np.zeros(len(self), dtype=bool)
-        lost[1:-1] = unchanged & (in_force[2:] != sent[1:-1]).any(axis=1)
+        lost[1:-2] = unchanged & (in_force[2:-1] != own).any(axis=1) & (in_force[3:] == after).all(axis=1)
         return lost

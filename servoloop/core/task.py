@@ -31,8 +31,10 @@ class Task:
         for name in ("OBSERVATIONS", *FUNCTIONS, *(["draw_goals"] if self.goals else [])):
             if not getattr(self._module, name, None):
                 raise InputError(f"{path}: `{name}` is missing. Define it.")
-        if not (isinstance(self.observations, dict) and isinstance(self.goals, dict)):
-            raise InputError(f'{path}: OBSERVATIONS and GOALS map names to units, as in {{"arm": "rad"}}.')
+        if not all(map(_maps_text, (self.observations, self.goals))):
+            raise InputError(
+                f'{path}: OBSERVATIONS and GOALS map names to units, both in quotes, as in {{"cos": "1"}}.'
+            )
 
     def observe(self, history: History) -> Array:
         return self._call("observe", (len(history.times), len(self.observations)), history).astype(np.float32)
@@ -85,3 +87,7 @@ class Task:
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.path)
         ]
         return f"{self.path}{f', line {lines[-1]}' if lines else ''}: {describe(error)}"
+
+
+def _maps_text(table: Any) -> bool:
+    return isinstance(table, dict) and all(isinstance(each, str) for each in (*table, *table.values()))

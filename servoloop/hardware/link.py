@@ -149,6 +149,7 @@ class LinkPlant:
         reply = self._ask(kind, self._clock.now() + within_s)
         if reply is None:
             raise self._silent()
+        self._silence.heard()
         return self._layout.state.unpack(reply.body)
 
     def _silent(self) -> PlantFault:

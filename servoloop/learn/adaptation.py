@@ -48,7 +48,8 @@ class Adaptation:
         self.run, self.settings, self.log = run, settings, Log(run.log)
         self.updates = self.version = self._age = 0
         self.training = self._begin(source) if source else self._begin_from_scratch()
-        self.version = max(self.version, self.log.last_version())
+        published = Policy.load(run.candidate).manifest.version if run.candidate.exists() else 0
+        self.version = max(self.version, published, self.log.last_version())
         self.robot = cast(Robot, self.training.target.robot)
         meaning = self.training.collector.meaning
         self.real = Replay(REAL_STEPS, 1, len(meaning.observations), len(meaning.actions))

@@ -26,9 +26,8 @@ class _Dismissed(Exception):
 
 
 class _Process:
-    def __init__(self, parent: Parent, source: Run | None, run: Run) -> None:
+    def __init__(self, parent: Parent, source: Run | None, run: Run, settings: FinetuneSettings) -> None:
         self._parent, self._run = parent, run
-        settings = FinetuneSettings.model_validate(run.record.settings)
         self.adaptation = Adaptation(source, run, settings)
         wants_twin = settings.twin and settings.algo == "sac" and self.adaptation.training.collector.simulates
         self.has_twin = wants_twin and not unidentifiable(self.adaptation.robot)
@@ -79,8 +78,13 @@ class _Process:
             self._saved_at = time.monotonic()
 
 
-def learn(parent: Parent, source: str, folder: str) -> None:
-    process = _Process(parent, Run.open(Path(source)) if source else None, Run.open(Path(folder)))
+def learn(parent: Parent, source: str, folder: str, settings: str) -> None:
+    process = _Process(
+        parent,
+        Run.open(Path(source)) if source else None,
+        Run.open(Path(folder)),
+        FinetuneSettings.model_validate_json(settings),
+    )
     process.adaptation.save()
     os.nice(5)  # Where the loop may not have real-time priority, it must still come first.
     parent.ready("twin" if process.has_twin else "")

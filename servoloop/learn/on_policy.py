@@ -19,6 +19,7 @@ from servoloop.learn.losses import estimate_advantages, estimate_returns, satura
 from servoloop.learn.networks import Actor, value_network
 from servoloop.learn.normalise import ReturnScale, RunningMoments
 from servoloop.learn.optimise import Adam
+from servoloop.learn.q_fitting import ReplaySettings
 from servoloop.learn.rollout import Rollout, RolloutBuffer
 from servoloop.learn.settings import Settings
 
@@ -53,6 +54,20 @@ class OnPolicySettings(Settings, EstimatorSettings):
         if self.networks == "shared" and not self.needs_values:
             raise ValueError(f'with the baseline "{self.baseline}" there is no critic for the actor to share with.')
         return self
+
+    def unused(self) -> dict[str, str]:
+        shared, kinds = self.networks == "shared", {self.estimator, self.value_target if self.needs_values else ""}
+        has_q = self.baseline == "action"
+        q_keys = ("control_variate", "action_samples", *(ReplaySettings.model_fields if self.has_q else ()))
+        cases = [
+            (shared and not has_q, ("critic_lr", "critic_widths"), "the networks are shared"),
+            (not shared, ("value_weight",), "the networks are separate"),
+            ("n-step" not in kinds, ("n_step",), 'neither the estimator nor the value target is "n-step"'),
+            (not kinds & {"gae", "lambda"}, ("lam",), 'the estimator is not "gae", nor the value target "lambda"'),
+            (not self.needs_values, ("value_target", "critic_lr", "critic_widths"), "there is no critic"),
+            (not has_q, q_keys, 'the baseline is not "action"'),
+        ]
+        return {key: reason for applies, keys, reason in cases if applies for key in keys}
 
 
 class Judged(NamedTuple):

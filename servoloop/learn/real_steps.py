@@ -17,8 +17,8 @@ class LogFollower:
         """Those that have arrived since the last call."""
         first = max(1, self.next_row - self._robot.spec.episode.history)
         steps = self._log.steps(first)
-        # Whether a row's successor is usable shows only two rows on, so the last two wait.
-        settled = first + len(steps) - 2
+        # Whether a row's successor is usable shows only three rows on, so the last three wait.
+        settled = first + len(steps) - 3
         if settled <= self.next_row:
             return None
         found = steps.transitions(self._robot, self._phases)

@@ -31,3 +31,7 @@ class Settings(Table):
     """The fewest steps between evaluations. The gap grows to a tenth of the steps so far."""
     eval_episodes: Annotated[Count, Field(le=10_000)] = 8
     checkpoint_s: Positive = 30.0
+
+    def unused(self) -> dict[str, str]:
+        """The keys that have no effect in this mix, each with the reason."""
+        return {}

@@ -76,7 +76,7 @@ class Training:
         finally:
             self.learner.close()
         if not evaluated:
-            self._keep(run, _better(self._evaluate(run), self.kept))
+            self._keep(run, _better(self._evaluate(run, may_solve=False), self._best))
         self.seconds = time.monotonic() - started
         save_checkpoint(run.checkpoint, self.state())
         if lost:
@@ -147,17 +147,17 @@ class Training:
     def _scheduled_evaluation(self, run: Run) -> None:
         steps, settings = self.collector.steps, self.settings
         self._next_eval = steps + max(settings.eval_every, steps // 10)
-        candidate = self._evaluate(run)
+        candidate = self._evaluate(run, may_solve=not (settings.steps or settings.seconds))
         self._best = _better(candidate, self._best)
         self._keep(run, self._best)
 
-    def _evaluate(self, run: Run) -> State:
+    def _evaluate(self, run: Run, may_solve: bool) -> State:
         """Score today's actor, on the same episodes as every other."""
         began, settings = time.monotonic(), self.settings
         result = self._score(settings.eval_episodes, EVAL_SEED + settings.seed)
         self._eval_s = time.monotonic() - began
         confirmed = False
-        if (result.success_rate or 0) >= SOLVED_RATE and not (settings.steps or settings.seconds):
+        if (result.success_rate or 0) >= SOLVED_RATE and may_solve:
             episodes, seed = CONFIRMING_EPISODES * settings.eval_episodes, EVAL_SEED * 2 + self.collector.steps
             self.solved = confirmed = (self._score(episodes, seed).success_rate or 0) >= SOLVED_RATE
         returns = self.collector.returns

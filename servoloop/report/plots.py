@@ -32,6 +32,7 @@ def learning_curves(groups: dict[str, list[list[dict[str, Any]]]]) -> str:
             grid = np.unique(np.concatenate([steps for steps, _ in curves]))
             median = np.median([np.interp(grid, *curve) for curve in curves], axis=0)
             panel.plot(grid, median, color=f"C{colour}", linewidth=2, label=_text(f"{label} ({len(runs)})"))
+            panel.locator_params(axis="x", nbins=5)
             panel.set(xlabel="steps", ylabel=key.partition("_")[0])
     axes[0].legend(fontsize=8)
     return _png(figure)

@@ -9,7 +9,8 @@ from servoloop.core.channels import Actuator
 from servoloop.core.errors import ServoloopError
 from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.spec import RobotSpec
-from servoloop.sim.model import Model
+from servoloop.hardware.buses import require_bus
+from servoloop.sim.model import Model, require_self_contained
 from servoloop.sim.robot_batch import RobotBatch
 
 ROBOTS = 16
@@ -31,11 +32,13 @@ UNITS = {
 def find_problems(robot: Robot) -> list[str]:
     problems = list(_bus_problems(robot))
     try:
+        require_self_contained(robot)
         model = Model.load(robot)
         problems += _sensor_problems(model)
         for actuator in robot.spec.actuators:
             problems += _actuator_problems(model, actuator)
-        problems += _trial_problems(robot)
+        problems += _start_problems(model)
+        problems = problems or list(_trial_problems(robot))
     except ServoloopError as error:
         problems.append(str(error))
     return problems
@@ -50,6 +53,10 @@ def tick_bytes(spec: RobotSpec) -> int | None:
 
 def _bus_problems(robot: Robot) -> Iterator[str]:
     spec = robot.spec
+    try:
+        require_bus(spec.bus.kind)
+    except ServoloopError as error:
+        yield f"{robot.folder / SPEC_FILE}: {error}"
     if (size := tick_bytes(spec)) and (most := BUS_SHARE / (10 * size / spec.bus.baud + TURNAROUND_S)) < spec.rate_hz:
         yield (
             f'{robot.folder / SPEC_FILE}: "rate_hz" is {spec.rate_hz:g}, but a tick is {size} bytes, and at '
@@ -87,6 +94,8 @@ def _actuator_problems(model: Model, actuator: Actuator) -> Iterator[str]:
     joint = model.mj.joint(modelled.trnid[0])
     if joint.name != actuator.sensor and actuator.sensor in model.encoder_names():
         yield f'{where} names the sensor "{actuator.sensor}", but in {file} it moves "{joint.name}". Correct "sensor".'
+    elif actuator.mode == "position" and (modelled.gear[0] != 1 or modelled.dyntype[0]):
+        yield f'{where} is a servo, but in {file} it has a gear or a filter. Make it a <position> with gear="1".'
     elif modelled.gear[0] * modelled.gainprm[0] < 0:
         yield f'{where} lowers its reading when driven forward. Turn its gear round in {file}, and set "sign" to -1.'
     elif joint.limited[0] and actuator.mode == "position":
@@ -95,6 +104,19 @@ def _actuator_problems(model: Model, actuator: Actuator) -> Iterator[str]:
         yield from _outside(where, "travel.stops", *actuator.travel.stops, joint.range, f"its joint in {file}")
     elif joint.limited[0]:
         yield f'{where} can drive its joint into the stops that {file} gives it. Add "travel".'
+
+
+def _start_problems(model: Model) -> Iterator[str]:
+    simulation, joints = model.robot.spec.simulation, list(map(model.mj.joint, range(model.mj.njnt)))
+    for key in ("start", "practice"):
+        for joint in (each for each in joints if each.limited[0] and each.name in getattr(simulation, key)):
+            where, limits = (
+                f'{model.robot.folder / SPEC_FILE}: "simulation.{key}"',
+                getattr(simulation, key)[joint.name],
+            )
+            yield from _outside(
+                where, joint.name, min(limits), max(limits), joint.range, f"that joint in {simulation.model}"
+            )
 
 
 def _outside(where: str, key: str, low: float, high: float, limits: np.ndarray, what: str) -> Iterator[str]:
@@ -111,16 +133,27 @@ def _trial_problems(robot: Robot) -> Iterator[str]:
     """Shake the simulated robot about. A divergence, or a task that fails, raises with its own message."""
     spec, rng = robot.spec, np.random.default_rng(0)
     env = RobotBatch(robot, ROBOTS, seed=0, practice=True)
-    actions, rewards, lengths = np.zeros((ROBOTS, len(spec.actuators))), [], []
-    for tick in range(round(min(TRIAL_S * spec.rate_hz, 500))):
+    history, task = env.stepper.history, robot.task
+    actions, rewards, values = np.zeros((ROBOTS, len(spec.actuators))), [], []
+    starts = RobotBatch(robot, 4 * ROBOTS, seed=0).stepper.history
+    if task.ended(starts).all():
+        yield f'{task.path}: `ended` is true at the start pose. Correct it, or "simulation.start" in {SPEC_FILE}.'
+        return
+    if not task.ready(starts).any():
+        yield f'{task.path}: `ready` is never true at the start pose. Correct it, or "simulation.start" in {SPEC_FILE}.'
+    for _ in range(round(min(TRIAL_S * spec.rate_hz, 500))):
         fresh = rng.uniform(spec.low, spec.high, actions.shape)
         actions = np.where(rng.random(actions.shape) < 10 * spec.period_s, fresh, actions)
-        robot.task.reset(env.stepper.history)
-        robot.task.ready(env.stepper.history)
-        step = env.step(actions)
-        rewards.append(step.reward)
-        lengths += [step.terminated.all()] * (tick == 0)
+        task.reset(history)
+        task.ready(history)
+        rewards.append(env.step(actions).reward)
+        values.append(history.values[:, -1] - history.values[:, -2])
     if np.ptp(rewards) == 0:
-        yield f"{robot.task.path}: `reward` is always {rewards[0][0]:g}. Make it depend on what the robot does."
-    if lengths[0]:
-        yield f'{robot.task.path}: `ended` is true at the start pose. Correct it, or "simulation.start" in {SPEC_FILE}.'
+        yield f"{task.path}: `reward` is always {rewards[0][0]:g}. Make it depend on what the robot does."
+    counts = np.abs(np.array(values)[len(values) // 2 :] / spec.per_count).max(axis=(0, 1))
+    for actuator, sensor in zip(spec.actuators, spec.driven, strict=True):
+        if actuator.sensor and counts[sensor] < 1.5:
+            yield (
+                f'{robot.folder / spec.simulation.model}: "{actuator.name}" hardly moves its joint. Strengthen it, or'
+                " exclude the contacts of shapes that overlap there."
+            )

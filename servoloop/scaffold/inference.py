@@ -53,6 +53,8 @@ def infer(imported: Imported, bus: str | None, servo_buses: tuple[str, ...]) -> 
             element.name = element.name or (element.target if by_joint else f"{kind}_{index}")
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     spec.option.timestep = min(spec.option.timestep, 0.005)
+    if imported.is_urdf:
+        _settle_base(imported, spec.compile())
     if not spec.actuators:
         _add_actuators(imported, spec.compile())
     model = spec.compile()
@@ -67,6 +69,16 @@ def infer(imported: Imported, bus: str | None, servo_buses: tuple[str, ...]) -> 
         (_describe_servo if servos else _describe_drive)(inferred, model, index)
     _describe_sensors(inferred, imported, model, servos)
     return inferred
+
+
+def _settle_base(imported: Imported, model: mujoco.MjModel) -> None:
+    """A URDF's base becomes part of the world, where MuJoCo would let it collide with the links that it carries."""
+    if int(mujoco.mjtJoint.mjJNT_FREE) in model.jnt_type:
+        return
+    for body in (model.body(index) for index in range(1, model.nbody)):
+        if body.jntnum[0] and not model.body_weldid[body.parentid[0]]:
+            imported.spec.add_exclude(bodyname1=model.body(body.parentid[0]).name, bodyname2=body.name)
+    imported.notes.append("the base is fixed to the world. A robot that drives about needs a <freejoint/> and a floor.")
 
 
 def _is_servo(actuator: mujoco.MjsActuator) -> bool:
@@ -96,7 +108,9 @@ def _gravity_load(model: mujoco.MjModel, joint: Any) -> float:
 
 def _add_actuators(imported: Imported, model: mujoco.MjModel) -> None:
     """A joint is passive if a URDF's transmissions leave it out, or if it gives the others an effort and it none."""
-    movable = [each for each in imported.spec.joints if int(each.type) in (HINGE, SLIDE)]
+    followers = {each.name1 for each in imported.spec.equalities if each.type == mujoco.mjtEq.mjEQ_JOINT}
+    joints = [each for each in imported.spec.joints if int(each.type) in (HINGE, SLIDE)]
+    movable = [each for each in joints if each.name not in followers]
     rated = [each for each in movable if each.actfrcrange[1] > 0]
     for joint in [each for each in movable if each.name in imported.transmitted] or rated or movable:
         compiled = model.joint(joint.name)
@@ -110,6 +124,11 @@ def _add_actuators(imported: Imported, model: mujoco.MjModel) -> None:
         raise InputError("the model has no hinge or slide joint, so there is nothing to drive.")
     names = ", ".join(each.name for each in imported.spec.actuators)
     imported.notes.append(f"the model has no actuators, so one was added for each of: {names}.")
+    if passive := [each.name for each in joints if not imported.spec.actuator(each.name)]:
+        imported.notes.append(
+            f"left passive: {', '.join(passive)}. To drive a joint that mimics no other, give it an effort and, if "
+            "the others have one, a transmission."
+        )
 
 
 def _conform(imported: Imported, actuator: mujoco.MjsActuator, model: mujoco.MjModel, servos: bool) -> None:
@@ -117,6 +136,19 @@ def _conform(imported: Imported, actuator: mujoco.MjsActuator, model: mujoco.MjM
     compiled, joint = model.actuator(actuator.name), _joint_of(model, model.actuator(actuator.name).id)
     if servos and joint is None:
         raise InputError(f'"{actuator.name}" moves no single joint, so it cannot be a servo. Use --bus link.')
+    if _is_servo(actuator) and (compiled.gear[0] != 1 or compiled.dyntype[0]):
+        # A servo's command is its joint's own position, so a gear is folded into the gains.
+        gear = float(compiled.gear[0])
+        actuator.gainprm[0], actuator.biasprm[:3] = -compiled.biasprm[1] * gear**2, compiled.biasprm[:3] * gear**2
+        actuator.forcerange, actuator.gear[0] = compiled.forcerange * abs(gear), 1.0
+        actuator.dyntype, actuator.actlimited, actuator.actrange, actuator.actdim = (
+            mujoco.mjtDyn.mjDYN_NONE,
+            False,
+            [0, 0],
+            -1,
+        )
+        actuator.inheritrange, actuator.ctrllimited, actuator.ctrlrange = 0, False, [0, 0]
+        imported.notes.append(f'"{actuator.name}" now takes its joint\'s own position, with no gear or filter between.')
     if servos and not _is_servo(actuator):
         effort = abs(compiled.gear[0] * compiled.gainprm[0]) * (np.abs(compiled.ctrlrange).max() or 1.0)
         inertia = _inertias(model, joint.dofadr[0])[1]
@@ -155,8 +187,8 @@ def _note_joint(
 def _describe_servo(inferred: Inferred, model: mujoco.MjModel, index: int) -> None:
     joint, name = _joint_of(model, index), model.actuator(index).name
     low, high = _span(joint)
-    if joint.type[0] == HINGE:
-        low, high = max(low, -3.0), min(high, 3.0)
+    if joint.type[0] == HINGE:  # One turn of a servo, about the middle of the range.
+        low, high = max(low, (low + high) / 2 - 3.0), min(high, (low + high) / 2 + 3.0)
     if model.actuator_ctrllimited[index]:
         low, high = max(low, model.actuator_ctrlrange[index, 0]), min(high, model.actuator_ctrlrange[index, 1])
     margin, pace = (high - low) / 20, 1.0 if joint.type[0] == HINGE else min(0.2, (high - low) / 2)
@@ -182,7 +214,7 @@ def _describe_drive(inferred: Inferred, model: mujoco.MjModel, index: int) -> No
     first, last = _span(joint)
     if joint.limited[0]:
         margin = (last - first) / 10
-        deceleration = 0.5 * strength * limits["max"] / heavy
+        deceleration = 0.5 * strength * max(limits["max"], -limits["min"]) / heavy
         shape = {"margin": margin, "taper": 1.5 * margin, "deceleration": deceleration}
         entry["travel"] = {"stops": [first, last], **shape, "delay_ms": 40 + 1000 * RESPONSE_S}
         first, last = first + 2 * margin, last - 2 * margin
@@ -203,7 +235,10 @@ def _describe_sensors(inferred: Inferred, imported: Imported, model: mujoco.MjMo
                 if joint.type[0] == HINGE
                 else {"unit": "m", "per_count": worth}
             )
-            inferred.sensors.append({"name": joint.name, **scale, "sign": 1})
+            middle = sum(_span(joint)) / 2 * 4096 / math.tau
+            off_centre = servos and joint.type[0] == HINGE and max(np.abs(_span(joint))) > 3.0 and round(middle)
+            zero = {"zero_count": 2048 - round(middle)} if off_centre else {}
+            inferred.sensors.append({"name": joint.name, **scale, "sign": 1, **zero})
         else:
             unseen.append(joint.name)
     for sensor in map(model.sensor, range(model.nsensor)):

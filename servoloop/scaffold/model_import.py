@@ -97,10 +97,12 @@ def _locate(name: str, beside: Path, folder: str) -> Path | None:
 def _drop_mesh(spec: mujoco.MjSpec, mesh: mujoco.MjsMesh, path: Path) -> None:
     for geom in [each for each in spec.geoms if each.meshname == (mesh.name or Path(mesh.file).stem)]:
         body = geom.parent
-        if body.name != "world" and not body.explicitinertial:
+        if body.joints and not body.explicitinertial:
             raise InputError(
                 f'{path}: the mesh "{mesh.file}" is missing or unreadable, and "{body.name}" takes its mass from it. '
                 "Supply the mesh as STL or OBJ, or give the body an <inertial>."
             )
+        for pair in [each for each in spec.pairs if geom.name in (each.geomname1, each.geomname2)]:
+            spec.delete(pair)
         spec.delete(geom)
     spec.delete(mesh)

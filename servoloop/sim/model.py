@@ -1,8 +1,10 @@
 """Loads a robot's MuJoCo model, and binds its joints and motors to the robot file by name."""
 
+import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.robot import Robot
+from servoloop.core.run import copy_files, robot_files
 from servoloop.core.validation import suggest
 
 TURNS = ("roll", "pitch", "yaw")
@@ -62,7 +65,8 @@ class Model:
     def placed(self, poses: Array, name: str, values: Array) -> Array:
         """[count, nq] poses with one joint set to `values`. A free joint is turned, by "NAME.roll", .pitch or .yaw."""
         poses, (joint, _, turn) = poses.copy(), name.rpartition(".")
-        if turn in TURNS and self.mj.jnt_type[self.find("joint", joint)] == int(mujoco.mjtJoint.mjJNT_FREE):
+        index = mujoco.mj_name2id(self.mj, mujoco.mjtObj.mjOBJ_JOINT, joint) if joint else -1
+        if turn in TURNS and index >= 0 and self.mj.jnt_type[index] == int(mujoco.mjtJoint.mjJNT_FREE):
             for pose, value in zip(poses, values, strict=True):
                 mujoco.mju_quatIntegrate(pose[self.position(joint) + 3 :][:4], np.eye(3)[TURNS.index(turn)], value)
         else:
@@ -91,3 +95,18 @@ class Model:
                 f"the simulation of {self.robot.spec.name} diverged (NaN or a huge value). "
                 f"Lower the timestep in {self.robot.spec.simulation.model}, or check its masses and gains."
             )
+
+
+def require_self_contained(robot: Robot) -> None:
+    """A run keeps only a copy of the robot folder, so the model must load from such a copy."""
+    Model.load(robot)
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, "robot")
+        copy_files(robot_files(robot.folder), copy)
+        try:
+            Model.load(replace(robot, folder=copy))
+        except InputError as error:
+            raise InputError(
+                f"{robot.folder / robot.spec.simulation.model} needs files from outside {robot.folder}, which a run "
+                "would not keep. Move them into the folder, or let `init --model` gather them."
+            ) from error

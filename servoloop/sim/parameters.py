@@ -11,7 +11,7 @@ from servoloop.sim.model import Model
 
 FIELDS = (
     *("body_mass", "body_inertia", "body_ipos", "dof_damping", "dof_frictionloss", "jnt_stiffness"),
-    *("actuator_gainprm", "actuator_biasprm"),
+    *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange"),
 )
 """MuJoCo's. A rig also has a `delay_s`, a `dead_band` for each actuator and a `zero_error` for each sensor."""
 LONGEST_DELAY_S = 0.08

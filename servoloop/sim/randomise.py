@@ -36,6 +36,7 @@ class RigDrawer:
 
         scale(ranges.mass, stress.mass, "body_mass", "body_inertia")
         scale(ranges.motor, stress.motor, "actuator_gainprm", "actuator_biasprm")
+        rigs["actuator_forcerange"] *= stress.motor
         scale(ranges.damping, 1.0, "dof_damping")
         add(rigs["delay_s"], ranges.delay_ms[0] / 1000, ranges.delay_ms[1] / 1000)
         for joint, (low, high) in ranges.friction.items():

@@ -24,7 +24,7 @@ class Sensing:
             self._addresses.append(int(mj.sensor_adr[source]) + sensor.axis)
         self._lags = np.array([round(spec.sensors[i].delay_ms / 1000 / mj.opt.timestep) for i in self.channels], int)
         self._noise, self._bias_range = np.array([(sensor.noise, sensor.bias) for sensor in spec.sensors]).T
-        self._noise = np.hypot(self._noise, model.robot.stress.noise_counts * spec.per_count)
+        self._noise = np.hypot(self._noise, model.robot.stress.noise * np.maximum(self._noise, np.abs(spec.per_count)))
         self._bias = np.zeros((batch, len(spec.sensors)))
         self._past = np.zeros((batch, 1 + self._lags.max(initial=0), len(self.channels)))
 

@@ -12,7 +12,6 @@ from servoloop.sim.parameters import find_parameters, make_rigs
 from servoloop.sim.physics import Physics, depth_for
 
 WINDOW_S = 0.2
-REPLAY_S = 0.5
 BLOCK_S = 1.0
 HELD_OUT_EVERY = 4
 
@@ -60,7 +59,7 @@ def cut_windows(model: Model, steps: Steps) -> tuple[Windows, Windows]:
 
 def replay_recording(robot: Robot, steps: Steps) -> Replayed:
     """In short stretches, each from the measured state: left alone, even a perfect model would drift off."""
-    model, ticks = Model.load(robot), max(2, round(REPLAY_S * robot.spec.rate_hz))
+    model, ticks = Model.load(robot), max(2, round(WINDOW_S * robot.spec.rate_hz))
     windows = _windows(model, steps, ticks)
     if not len(windows := windows[(windows.rows - windows.rows[:1].sum()) % ticks == 0]):
         return Replayed(np.zeros(0), {})

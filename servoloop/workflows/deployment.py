@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from servoloop.controller.drift import has_drifted
-from servoloop.controller.log import Episode, summarise
+from servoloop.controller.log import summarise
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
@@ -53,11 +53,15 @@ def run_deploy(
     seconds = settings.seconds or math.inf
     folder = new_folder(out, "deploy")
     confirm(connection.port, connection.yes or settings.shadow)
-    episodes: list[Episode] = []
     drifts: list[int] = []
 
     def result(opened: Session) -> dict[str, Any]:
-        return {**summarise(episodes), **opened.timing(), "drift": drifts, "fault": None}
+        return {
+            **summarise(opened.loop.finished if opened.loop else []),
+            **opened.timing(),
+            "drift": drifts,
+            "fault": None,
+        }
 
     with session(robot, result) as opened:
         opened.connect(connection.port, connection.calibration)
@@ -67,13 +71,12 @@ def run_deploy(
         loop = opened.take_control(arms=not settings.shadow)
         if settings.shadow:
             loop.shadow(policy.act, min(seconds, wanted * robot.spec.episode.seconds))
-        while not settings.shadow and len(episodes) < wanted and loop.armed_s < seconds:
+        while not settings.shadow and len(loop.finished) < wanted and loop.armed_s < seconds:
             if episode := loop.episode(policy.act, Phase.POLICY, policy.manifest.version, seconds - loop.armed_s):
                 opened.status.say(f"episode {loop.episodes_begun}: {episode}")
-                if has_drifted(episodes, episode):
+                if has_drifted(loop.finished[:-1], episode):
                     drifts.append(loop.episodes_begun)
                     opened.status.say("returns have drifted: the robot may have changed. --learn would adapt to it")
-                episodes.append(episode)
     return result(opened)
 
 

@@ -28,6 +28,8 @@ class EvalSettings(Table):
 
 def run_eval(path: Path, flags: dict[str, Any], gif: str | Path | None, given: str | Path | None) -> dict[str, Any]:
     settings = merge(EvalSettings, user_layers(None, flags))
+    if flags.get("gamma") is not None and not settings.value:
+        raise InputError("--gamma is the discount for --value, and has no effect without it.")
     policy = Policy.load(path)
     target = target_of(policy, path, given)
     try:

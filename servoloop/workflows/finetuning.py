@@ -74,14 +74,15 @@ class Finetuning:
                 opened.connect(connection.port, connection.calibration)
             run = self._resumed or Run.create(self._folder, "finetune", self._target, self._settings.model_dump())
             opened.record_into(run, is_new=not self._resumed)
-            run = run.with_settings(self._settings.model_dump())
-            if self._start:
+            if self._start and not run.policy.exists():
                 write_atomically(run.policy, self._start.data)
-            run.candidate.unlink(missing_ok=True)
             start = run if run.checkpoint.exists() else self._origin
-            learner = Child("learner", "servoloop.learn.adaptation_process", start.folder if start else "", run.folder)
+            arguments = (start.folder if start else "", run.folder, self._settings.model_dump_json())
+            learner = Child("learner", "servoloop.learn.adaptation_process", *arguments, shares=(opened.lock,))
             has_twin = bool(opened.start(learner, SAVE_S))
             practice = self._prepare(opened, run, learner, has_twin, connection)
+            run.with_settings(self._settings.model_dump())
+            practice.take_up()
             practice.improve() if episodes is None else practice.work(episodes)
         return self._result(opened)
 

@@ -105,7 +105,7 @@ class Session:
 
     def record_into(self, run: Run, is_new: bool) -> None:
         """A new run is removed again if bad input turns up before the loop starts, so that its name stays free."""
-        self._stack.enter_context(run.locked())
+        self.lock = self._stack.enter_context(run.locked())
         self.run = run
 
         @self._stack.push
@@ -139,7 +139,7 @@ class Session:
         return self.loop
 
     def reach(self, via: str, target: Target, port: str, calibration: str | Path | None) -> RemoteDriver:
-        self._remote = remote = RemoteDriver(via, self._record, self._check)
+        self._remote = remote = RemoteDriver(via, self.robot.spec.period_s, self._record, self._check)
         self._stack.callback(remote.close)
         for note in remote.open(target, port, calibration):
             self.status.say(f"note: {note}")
@@ -155,7 +155,9 @@ class Session:
             "late_p99_us": loop.ticker.late_p99_us() if loop else None,
             "real_time_priority": self.real_time,
         }
-        return own | (self._remote.timing if self._remote else {}) | {"run": str(self.run.folder) if self.run else None}
+        return (
+            own | (self._remote.timing() if self._remote else {}) | {"run": str(self.run.folder) if self.run else None}
+        )
 
     def _finishing(self, child: Child, close: Callable[[], None]) -> Callable[..., None]:
         """Let a child finish. Its own account of a failure is the better one, also if the loop saw it first."""

@@ -22,6 +22,7 @@ from servoloop.export import read_weights
 from servoloop.learn.algorithms import find_algorithm, resolve_settings
 from servoloop.learn.training import Training
 from servoloop.robots import find_target
+from servoloop.sim.model import require_self_contained
 
 BUDGETS = ("steps", "seconds")
 FREE_ON_RESUME = (*BUDGETS, "max_steps", "threads", "checkpoint_s")
@@ -53,6 +54,8 @@ def run_train(
             run = run.with_settings(training.settings.model_dump())
         else:
             folder = new_folder(out, "train")
+            if target.robot:
+                require_self_contained(target.robot)
             training = Training(target, resolve_settings(target, config, flags))
             run = Run.create(folder, "train", target, training.settings.model_dump())
             stack.enter_context(run.locked())

@@ -4,6 +4,7 @@ import pytest
 from servoloop.controller.explore import Explorer
 from servoloop.controller.zero import find_zero
 from servoloop.core.errors import Fault, InputError, Interrupted
+from servoloop.core.plant import PlantFault
 from servoloop.core.steps import Ending, Phase
 from servoloop.hardware.link_frames import Kind, Status
 from servoloop.sim.emulator.preset import load_preset
@@ -59,6 +60,27 @@ def test_a_sudden_stop_brakes_and_disarms_within_200_ms(furuta, error):
     assert bench.board.rig.hardest_strike <= 2
 
 
+@pytest.mark.parametrize(("preset", "brakes"), [(None, True), ("worn", True), (None, False)])
+def test_braking_keeps_a_sudden_stop_in_mid_swing_from_striking_hard(furuta, policy, preset, brakes):
+    strikes = []
+    for tick in range(32, 128, 8):
+        bench = Bench(furuta, load_preset(furuta, preset))
+        bench.at(tick, lambda: throw(Interrupted(2) if brakes else PlantFault("no readings, so no braking")))
+        with pytest.raises((Interrupted, PlantFault)):
+            bench.episode(policy.act)
+        bench.clock.sleep_until(bench.clock.now() + 2.5)
+        strikes.append(bench.board.rig.hardest_strike)
+    assert (max(strikes) <= 2) == brakes
+
+
+def test_an_episode_counts_though_the_reset_after_it_is_interrupted(furuta, policy):
+    bench = Bench(furuta)
+    bench.at(340, lambda: throw(Interrupted(2)))
+    with pytest.raises(Interrupted):
+        bench.episode(policy.act)
+    assert [each.success for each in bench.loop.finished] == [True]
+
+
 def test_a_nan_action_never_reaches_the_motor(furuta):
     bench = Bench(furuta)
     with pytest.raises(Fault, match="policy's action was NaN"):
@@ -85,10 +107,11 @@ def test_a_jammed_motor_is_a_fault(furuta):
     assert bench.board.is_off
 
 
-def test_a_reversed_motor_is_found_by_a_nudge_before_it_can_run_away(furuta, policy):
+@pytest.mark.parametrize("seconds", [0.1, np.inf])
+def test_a_reversed_motor_is_found_by_a_nudge_before_it_can_run_away(furuta, policy, seconds):
     bench = Bench(furuta, reversed=["motor"])
     with pytest.raises(Fault, match='reversed motor: "motor"'):
-        bench.episode(policy.act)
+        bench.episode(policy.act, act_within_s=seconds)
     bench.clock.sleep_until(bench.clock.now() + 3)
     assert bench.board.is_off
     assert abs(bench.board.rig.data.qpos[0]) < 1
@@ -133,7 +156,7 @@ def test_a_missed_tick_is_counted_and_a_run_of_them_is_a_fault(furuta, policy):
 def test_the_cap_on_armed_time_holds_in_any_phase(furuta, policy, cap_s):
     bench = Bench(furuta)
     bench.episode(policy.act, armed_within_s=cap_s)
-    assert cap_s - 0.3 < bench.loop.armed_s <= cap_s
+    assert cap_s - 0.7 < bench.loop.armed_s <= cap_s
     assert bench.board.is_off
 
 

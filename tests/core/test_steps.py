@@ -32,6 +32,14 @@ def test_no_transition_spans_a_dropped_tick_a_lost_write_or_a_reset(furuta, poli
     assert [row.tick for row, cut in zip(rows, found.cut, strict=True) if cut] == [98, 199, first + 300]
 
 
+def test_a_board_that_reports_its_outputs_late_loses_no_steps(furuta, policy):
+    bench = Bench(furuta)
+    bench.episode(policy.act)
+    for row, earlier in zip(bench.rows[:0:-1], bench.rows[-2::-1], strict=True):
+        row.in_force = earlier.in_force
+    assert len(bench.steps().transitions(furuta).row) >= 298
+
+
 def test_both_actions_are_recorded_and_simulation_puts_the_same_guard_between_them(furuta):
     bench = Bench(furuta)
     bench.episode(lambda obs: np.array([[4.0]]))

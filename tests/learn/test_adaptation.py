@@ -12,7 +12,7 @@ from servoloop.controller.contest import Contest
 from servoloop.controller.driver import LocalDriver
 from servoloop.controller.explore import Explorer
 from servoloop.controller.finetune_settings import FinetuneSettings
-from servoloop.controller.log import LogWriter
+from servoloop.controller.log import Episode, LogWriter
 from servoloop.controller.policy import Policy
 from servoloop.controller.practice import Practice
 from servoloop.core.run import Run
@@ -89,6 +89,14 @@ def test_the_gate_lets_no_candidate_through_that_does_no_better_in_the_twin(furu
     verdict = tuning.think()
     assert (verdict.candidate, verdict.vouched) == (None, [])
     assert not tuning.run.candidate.exists()
+
+
+def test_a_candidate_that_had_won_its_trials_when_the_run_was_killed_becomes_the_best(furuta, trained):
+    tuning = Tuning(trained, Bench(furuta))
+    tuning.run.candidate.write_bytes(tuning.adaptation.export())
+    tuning.contest.episodes += [Episode(version, Phase.POLICY, 100.0 + version, version > 0) for version in (0, 1, 1)]
+    tuning.practice.take_up()
+    assert Policy.load(tuning.run.policy).manifest.version == 1
 
 
 def test_the_robots_share_of_a_batch_rises_as_the_twin_proves_wrong():

@@ -54,6 +54,15 @@ def test_each_resumes_exactly_with_discrete_actions_and_exports_them(algo):
     assert (action.shape, action.dtype) == ((3,), np.int64)
 
 
+def test_the_evaluation_at_a_stop_has_no_say_in_the_resumed_runs_policy():
+    settings = quick("a2c", "lr = 0.05")
+    for seed in range(3):
+        workflows.train("CartPole-v1", config=settings, seed=seed, steps=1536, out=f"whole{seed}")
+        workflows.train("CartPole-v1", config=settings, seed=seed, steps=1024, out=f"parts{seed}")
+        workflows.train("CartPole-v1", steps=1536, out=f"parts{seed}", resume=True)
+        assert_same_run(f"whole{seed}", f"parts{seed}")
+
+
 @pytest.mark.parametrize("algo", sorted(set(ALGORITHMS) - {"a3c"}))
 def test_each_finds_the_best_action(algo):
     steps = {"online": 1000, "sac": 1500, "replay-ac": 1500}.get(algo, 5000)
@@ -82,6 +91,7 @@ def test_v_bootstraps_a_time_limit_and_not_a_death(algo, name, bootstraps):
         ('algo = "ppo"\nbaseline = "action"', "needs a Q critic"),
         ('algo = "qprop"\nbaseline = "state"', "would be a2c"),
         ('algo = "online"\nenvs = 4', "one stream"),
+        ('algo = "ppo"\nn_step = 3', "would have no effect"),
         ('algo = "sac"\nestimator = "gae"', '"estimator" does not apply to sac'),
     ],
 )

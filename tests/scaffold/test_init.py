@@ -79,6 +79,44 @@ def test_a_urdf_gets_actuators_and_its_meshes_are_found_or_dropped(urdf, bus, se
     assert_works("my robot é")
 
 
+def test_a_gimbal_with_an_overlapping_base_a_mimic_and_a_range_far_from_zero_works():
+    box = '<collision><geometry><box size="0.1 0.1 0.1"/></geometry></collision>'
+    links = "".join(f'<link name="{name}">{INERTIAL}{box * (name in "ab")}</link>' for name in "abcd")
+    joints = "".join(
+        f'<joint name="{name}" type="revolute"><parent link="{parent}"/><child link="{child}"/><axis xyz="0 0 1"/>'
+        f'<limit lower="{low}" upper="{high}" effort="2" velocity="1"/>{more}</joint>'
+        for name, parent, child, low, high, more in [
+            ("yaw", "a", "b", 3.3, 5.2, ""),
+            ("wrist.roll", "b", "c", -1, 1, ""),
+            ("twin", "b", "d", -1, 1, '<mimic joint="wrist.roll"/>'),
+        ]
+    )
+    Path("gimbal.urdf").write_text(f'<robot name="gimbal">{links}{joints}</robot>')
+    assert "left passive: twin" in " ".join(workflows.init("robot", model="gimbal.urdf")["notes"])
+    assert Robot.load(Path("robot")).spec.actuator_names == ("yaw", "wrist.roll")
+    assert_works("robot")
+
+
+@pytest.mark.parametrize("actuator", ['position gear="2"', 'position gear="-1"', 'intvelocity actrange="-1 1"'])
+def test_a_geared_or_filtered_servo_goes_to_its_goal(actuator):
+    body = '<body><joint name="j" range="-60 60" damping="1"/><geom size="0.1"/></body>'
+    Path("m.xml").write_text(
+        f'<mujoco><worldbody>{body}</worldbody><actuator><{actuator} joint="j" kp="20"/></actuator></mujoco>'
+    )
+    workflows.init("robot", model="m.xml")
+    env = RobotBatch(Robot.load(Path("robot")), 1, seed=0)
+    for tick in range(80):
+        env.step(np.full((1, 1), float(tick < 30)))
+    assert env.stepper.history.value("j") == pytest.approx(env.stepper.history.command("j"), abs=0.01)
+
+
+def test_a_model_outside_its_folder_is_refused_before_training(folder):
+    (folder / "model.xml").rename("outside.xml")
+    edit(folder / "robot.toml", '"model.xml"', '"../outside.xml"')
+    with pytest.raises(InputError, match="files from outside"):
+        workflows.train(folder)
+
+
 def test_a_bom_and_crlf_give_the_same_folder(urdf):
     workflows.init("clean/robot", model=urdf)
     urdf.write_text(URDF, encoding="utf-8-sig", newline="\r\n")
@@ -157,6 +195,12 @@ def test_like_copies_a_bundled_robot_which_passes_its_check(name):
         ("furuta", "model.xml", 'gainprm="0.005"', 'gainprm="-0.005"', "lowers its reading"),
         ("furuta", "task.py", "up**2 * centred * slow * smooth", "0 * up + 1", "`reward` is always 1"),
         ("furuta", "task.py", "up**2 * centred", "np.log(up > 1e-3) * centred", "`reward` returned NaN or infinity"),
+        ("furuta", "robot.toml", 'kind = "link"', 'kind = "lnk"', 'Did you mean "link"'),
+        ("furuta", "robot.toml", "arm = [-0.3, 0.3]", "arm = [0, 30]", '"simulation.start" allows 30'),
+        ("furuta", "model.xml", 'damping="2.7e-4"', 'damping="99"', "hardly moves its joint"),
+        ("furuta", "task.py", '"pendulum_cos": "1"', '"pendulum_cos": 1', "both in quotes"),
+        ("furuta", "task.py", "swing < 0.2", "swing < 0", "`ready` is never true"),
+        ("so101", "task.py", "np.sin(bearing), height]", "np.sin(bearing)]", "`draw_goals` returned the shape"),
         ("furuta", "task.py", "> ARM_RANGE", ">= 0", "`ended` is true at the start"),
     ],
 )

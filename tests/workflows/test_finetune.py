@@ -20,7 +20,7 @@ def sockets(pid):
 
 
 def test_killed_it_leaves_no_process_and_resumes_with_every_step_and_new_policies_reach_the_loop(cli, rig, trained):
-    settings = write_config("twin = false\nrobot_seconds = 26")
+    settings = write_config("twin = false\nrobot_seconds = 35")
     arguments = ("finetune", trained, "--port", rig.port, "--yes", "--config", settings, "--out", "out")
     process = cli.start(*arguments)
     wait_for(lambda: rig.board.count(Kind.ARM) == 2)
@@ -35,11 +35,11 @@ def test_killed_it_leaves_no_process_and_resumes_with_every_step_and_new_policie
     code, result, stderr = cli.run(*arguments, "--resume")
     assert (code, result["fault"]) == (0, None)
     assert "the board's watchdog fired" in stderr
-    assert 14 < result["robot_seconds"] <= 26
+    assert 22 < result["robot_seconds"] <= 35
     assert log.steps().column("time_s").tolist()[: len(kept)] == kept
     first, second, *_ = log.episodes()
     assert (first.phase, first.version, second.phase) == ("policy", 0, "explore")
-    assert second.version > 0
+    assert log.last_version() > 0
     assert result["return_after"] >= result["return_before"]
     assert workflows.export("out", out="best.onnx")["max_error"] < 1e-5
 

@@ -69,4 +69,8 @@ def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[s
         for key in layer.keys() - algorithm.settings.model_fields.keys():
             if takers := [other for other, each in ALGORITHMS.items() if key in each.settings.model_fields]:
                 raise InputError(f'{source}: "{key}" does not apply to {name}, only to {", ".join(takers)}.')
-    return merge(algorithm.settings, layers + own + users)
+    settings = merge(algorithm.settings, layers + own + users)
+    for source, layer in users:
+        for key in layer.keys() & settings.unused().keys():
+            raise InputError(f'{source}: "{key}" would have no effect, because {settings.unused()[key]}. Remove it.')
+    return settings
