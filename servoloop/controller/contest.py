@@ -13,6 +13,7 @@ from servoloop.core.steps import Phase
 
 UNAIDED_PROOF = 10
 """The flawless trials that end a run when no twin vouches for the policy."""
+EXPLORING_BETWEEN_TRIALS = 8
 SLUMP_SHARE = 0.3
 SLUMP_EPISODES = 3
 
@@ -102,13 +103,18 @@ class Contest:
         leading = self.leading
         if episode.phase == Phase.POLICY:
             self.judge(policy)
-        elif policy.manifest.version != self.best.manifest.version and (
-            episode.total_reward > leading.mean or (episode.success and not leading.flawless)
-        ):
+        elif policy.manifest.version != self.best.manifest.version and self._is_promising(episode):
             self.challenger = policy
         slumped = episode.total_reward < leading.mean - SLUMP_SHARE * abs(leading.mean)
         self._slump = self._slump + 1 if slumped else 0
         return slumped and self._slump % SLUMP_EPISODES == 0
+
+    def _is_promising(self, episode: Episode) -> bool:
+        """Trials teach less than exploring does, so a mere gain in return gets them only now and then."""
+        if episode.success and not self.leading.flawless:
+            return True
+        due = all(each.phase == Phase.EXPLORE for each in self.episodes[-EXPLORING_BETWEEN_TRIALS:])
+        return episode.total_reward > self.leading.mean and (due or episode.success)
 
     def judge(self, challenger: Policy) -> None:
         """On its trials so far: promote it, drop it, or let it go on."""

@@ -39,9 +39,9 @@ def test_one_lucky_episode_promotes_nobody():
 
 
 def test_the_best_is_kept_though_later_ones_are_worse_and_the_learner_is_rolled_back():
-    contest, roll_backs = play(lambda version: {0: (100, 0), 2: (200, 0)}.get(version, (50, 0)), 20)
-    assert contest.best.manifest.version == 2
-    assert roll_backs == 4
+    contest, roll_backs = play(lambda version: {0: (100, 0), 8: (200, 0)}.get(version, (40, 0)), 22)
+    assert contest.best.manifest.version == 8
+    assert roll_backs == 2 + 3
 
 
 def test_it_ends_once_a_policy_has_ten_successes_and_no_failure():

@@ -45,6 +45,7 @@ class A3c(A2c):
     def __init__(self, settings: A3cSettings, collector: Collector) -> None:
         super().__init__(settings, collector)
         self._workers: list[Child] = []
+        self._cores: set[int] = set()
 
     def advance(self) -> Figures:
         if not self._workers:
@@ -63,9 +64,14 @@ class A3c(A2c):
     def close(self) -> None:
         while self._workers:
             self._workers.pop().close(0.0)
+        if self._cores:
+            os.sched_setaffinity(0, self._cores)
 
     def _start(self) -> None:
         settings, target = self.settings, self.collector.target
+        if hasattr(os, "sched_setaffinity"):  # The workers inherit it, so `threads` bounds the cores of them all.
+            self._cores = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, sorted(self._cores)[: settings.threads])
         name = target.robot.folder.resolve() if target.robot else target.name.name
         twin = target.robot.twin.model_dump_json() if target.robot and target.robot.twin else ""
         with tempfile.TemporaryDirectory() as folder:  # The mappings outlive the file.
@@ -87,8 +93,6 @@ def work(parent: Parent, folder: str, name: str, settings_json: str, number: str
     if target.robot and (twin := Path(folder, "twin").read_text()):
         target = replace(target, robot=replace(target.robot, twin=Twin.model_validate_json(twin)))
     limit_threads(1)
-    if hasattr(os, "sched_setaffinity"):  # However many workers there are, `threads` bounds the cores.
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: settings.threads])
     seed = settings.seed + ((index + 1) << 40) + int(Path(folder, "steps").read_text())
     torch.manual_seed(seed)
     learner = A2c(settings, Collector(target, settings.envs, seed))
