@@ -8,7 +8,7 @@ demo: $(VENV)/.plain
 	$(BIN)/servoloop demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q $(PYTEST_FLAGS)
+	$(BIN)/pytest -q
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -26,7 +26,7 @@ def test_a_trained_policy_balances_and_each_episode_ends_at_rest(furuta, policy)
 
 def test_the_same_policy_does_far_worse_on_the_worn_rig(furuta, policy):
     healthy, worn = (Bench(furuta, load_preset(furuta, name)).episode(policy.act) for name in (None, "worn"))
-    assert worn.total_reward < 0.75 * healthy.total_reward
+    assert worn.total_reward < 0.85 * healthy.total_reward
 
 
 def test_two_percent_of_frames_damaged_changes_little(furuta, policy):

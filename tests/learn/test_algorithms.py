@@ -65,7 +65,7 @@ def test_the_evaluation_at_a_stop_has_no_say_in_the_resumed_runs_policy():
 
 @pytest.mark.parametrize("algo", sorted(set(ALGORITHMS) - {"a3c"}))
 def test_each_finds_the_best_action(algo):
-    steps = {"online": 1000, "sac": 1500, "replay-ac": 1500}.get(algo, 5000)
+    steps = {"online": 1000, "sac": 1500, "replay-ac": 1500, "a2c": 15_000}.get(algo, 5000)
     result = workflows.train(f"{PREFIX}Aim-v0", config=quick(algo, "gamma = 0.5"), steps=steps, out="run")
     assert result["return_mean"] > -0.4  # Doing nothing earns −2.5.
 

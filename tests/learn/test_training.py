@@ -11,6 +11,7 @@ from servoloop import workflows
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.run import Run
 from servoloop.learn.training import Training
+from servoloop.sim.evaluation import Score
 from tests.support.commands import edit, wait_for
 from tests.support.envs import PREFIX
 from tests.support.training import assert_same_run, write_config
@@ -59,10 +60,14 @@ def test_a_signal_loses_nothing_that_resuming_cannot_redo(cli, number):
     assert_same_run("whole", "parts")
 
 
-def test_the_best_evaluated_policy_is_kept_not_the_last():
-    result = workflows.train("Pendulum-v1", config=config("eval_every = 160\nlr = 0.03"), steps=1600, out="run")
-    returns = [json.loads(line)["return_mean"] for line in Path("run/metrics.jsonl").read_text().splitlines()]
-    assert result["return_mean"] == max(returns) > returns[-1]
+def test_the_best_evaluated_policy_is_kept_not_the_last(monkeypatch):
+    scores = iter([1.0, 1.0, 5.0, 1.0, 5.0, 3.0])
+    monkeypatch.setattr(Training, "_score", lambda *_: Score(next(scores), 0.0, None))
+    workflows.train("Pendulum-v1", config=config("eval_every = 160"), steps=160, out="first")
+    workflows.train("Pendulum-v1", config="config.toml", steps=320, out="second")
+    assert workflows.train("Pendulum-v1", config="config.toml", steps=480, out="run")["return_mean"] == 5.0
+    first, second, kept = (Path(run, "policy.onnx").read_bytes() for run in ("first", "second", "run"))
+    assert kept == second != first
 
 
 def test_a_nan_stops_training_at_once_and_the_last_good_checkpoint_stays():
