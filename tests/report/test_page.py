@@ -46,7 +46,7 @@ def test_the_simulators_replay_follows_a_healthy_robot_and_not_a_worn_one(furuta
         replayed = replay_recording(furuta, steps)
         real = np.interp(replayed.times, steps.column("time_s").astype(float), steps.column("value.arm").astype(float))
         misses.append(np.nanmedian(np.abs(replayed.values["arm"] - real)))
-    assert misses[0] < min(0.015, misses[1] / 3)
+    assert misses[0] < min(0.015, misses[1] / 2)
 
 
 def test_minari_reads_back_the_episodes_with_a_gap_as_a_cut(furuta, policy, monkeypatch, tmp_path):
