@@ -2,8 +2,8 @@
 
 python -m benchmarks.realtime POLICY [--seconds S] [--steps N]
 
-Timing is `deploy --shadow` against the emulator, next to a loop that sleeps one period at a time. Memory is the armed
-loop and its recorder, in lockstep with the emulator.
+Timing compares three loops: ours with the board in the same process, ours as `deploy --shadow` over a pty, and one that
+sleeps a period at a time. Memory is the armed loop and its recorder, in lockstep with the emulator.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +19,14 @@ import numpy as np
 from benchmarks.training import servoloop
 from servoloop.controller.loop import Loop
 from servoloop.controller.policy import Policy
+from servoloop.controller.realtime import real_time_priority
 from servoloop.controller.recorder import Recorder
+from servoloop.core.clock import WallClock
 from servoloop.core.signals import StopRequest
 from servoloop.core.steps import Phase, columns
 from servoloop.hardware.link import LinkPlant
 from servoloop.robots import find_robot
-from servoloop.sim.emulator.board import Board
-from servoloop.sim.emulator.line import Line, Lockstep
+from servoloop.sim.emulator.line import Lockstep, build_line
 from servoloop.sim.emulator.preset import Preset
 
 RATE_HZ = 1000
@@ -34,30 +36,72 @@ def resident_mb(pid="self"):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 1e6
 
 
+class DirectWire:
+    """The board answers in the loop's own thread, in real time, so that no kernel worker lies between them."""
+
+    name = "direct"
+
+    def __init__(self, line):
+        self._line, self._began, self._arrived = line, time.monotonic(), b""
+
+    def send(self, data):
+        self._arrived += self._line.exchange(data, time.monotonic() - self._began)
+
+    def receive(self, deadline):
+        arrived, self._arrived = self._arrived, b""
+        return arrived
+
+
+def recorded_loop(robot, wire, clock, folder):
+    recorder = Recorder(Path(tempfile.mkdtemp(dir=folder), "log.sqlite"), columns(robot))
+    recorder.child.wait_until_ready(StopRequest())
+    return Loop(robot, LinkPlant(robot.spec, wire, clock), clock, recorder.record, recorder.check), recorder
+
+
+def direct(policy, seconds, folder):
+    robot, act = find_robot("furuta"), Policy.load(policy).act
+    wire = DirectWire(build_line(robot, Preset()))
+    fast = replace(robot, spec=robot.spec.model_copy(update={"rate_hz": RATE_HZ}))
+    loop, recorder = recorded_loop(fast, wire, WallClock(), folder)
+    with real_time_priority() as allowed:
+        print(f"real-time priority: {allowed}")
+        loop.shadow(act, seconds)
+    recorder.close()
+    return loop.ticker.late_p99_us(), loop.ticker.missed
+
+
+def over_a_pty(policy, seconds, folder):
+    flags = ("--shadow", "--rate", RATE_HZ, "--seconds", seconds, "--out", folder / "run")
+    result = servoloop("deploy", policy, "--port", "emulator", *flags)[0]
+    assert result["fault"] is None, result
+    return result["late_p99_us"], result["missed_ticks"]
+
+
+def plain_sleep(_policy, seconds, _folder):
+    times = [time.monotonic()]
+    while times[-1] - times[0] < seconds:
+        time.sleep(1 / RATE_HZ)
+        times.append(time.monotonic())
+    return np.percentile(np.diff(times) - 1 / RATE_HZ, 99) * 1e6, seconds * RATE_HZ - len(times)
+
+
 def timing(policy, seconds, folder):
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
-        flags = ("--shadow", "--rate", RATE_HZ, "--seconds", seconds, "--out", folder / "run")
-        result = servoloop("deploy", policy, "--port", "emulator", *flags)[0]
-        times = [time.monotonic()]
-        while times[-1] - times[0] < seconds:
-            time.sleep(1 / RATE_HZ)
-            times.append(time.monotonic())
-        busy.kill()
-    missed = result["missed_ticks"] / (result["steps"] + result["missed_ticks"])
-    print(f"servoloop: p99 {result['late_p99_us']:.0f} µs late, {missed:.3%} of ticks missed, fault {result['fault']}")
-    print(f"  (real-time priority: {result['real_time_priority']})")
-    late_us = np.percentile(np.diff(times) * 1e6 - 1e6 / RATE_HZ, 99)
-    print(f"plain sleep: p99 {late_us:.0f} µs late, {1 - len(times) / (seconds * RATE_HZ):.3%} of ticks missed")
+        try:
+            for measure in (direct, over_a_pty, plain_sleep):
+                late_us, missed = measure(policy, seconds, folder)
+                print(
+                    f"{measure.__name__}: p99 {late_us:.0f} µs late, {missed / seconds / RATE_HZ:.3%} missed",
+                    flush=True,
+                )
+        finally:
+            busy.kill()
 
 
 def memory(policy, steps, folder):
     robot, act = find_robot("furuta"), Policy.load(policy).act
-    recorder, wire = (
-        Recorder(folder / "log.sqlite", columns(robot)),
-        Lockstep(Line(Board(robot, Preset()), Preset().link)),
-    )
-    recorder.child.wait_until_ready(StopRequest())
-    loop = Loop(robot, LinkPlant(robot.spec, wire, wire), wire, recorder.record, recorder.check)
+    wire = Lockstep(build_line(robot, Preset()))
+    loop, recorder = recorded_loop(robot, wire, wire, folder)
     pid = recorder.child.process.pid
     for mark in np.linspace(0, steps, 6)[1:]:
         while loop.steps < mark:

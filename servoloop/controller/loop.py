@@ -102,9 +102,10 @@ class Loop:
         self._begin()
         try:
             self._stepper.begin_episode(THE_ROBOT, self.rng)
-            while self.ticker.tick * self._spec.period_s < seconds:
-                self._note(Phase.SHADOW, act(self._stepper.observe()))
-                self._sense()
+            with no_collection():
+                while self.ticker.tick * self._spec.period_s < seconds:
+                    self._note(Phase.SHADOW, act(self._stepper.observe()))
+                    self._sense()
         finally:
             self._flush()
 
