@@ -24,7 +24,7 @@ class FinetuneSettings(Table):
     twin: bool = True
     """Fit a twin and practise in it. Without one, the learner has the robot's steps and the unfitted model."""
     practice_steps: Count = 60_000
-    """The least practice in the twin for a candidate. It gets twice as much if it needs it."""
+    """The least practice in the twin for a candidate. It gets three times as much if it needs it."""
     real_share: Annotated[Share, Field(le=0.6)] = 0.05
     """The robot's part of each batch when the twin predicts well."""
     updates_per_step: Positive = 4.0

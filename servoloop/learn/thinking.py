@@ -21,11 +21,10 @@ RECENT_S = 120.0
 BOUT_STEPS = 500
 GATE_EPISODES = 32
 CONFIRMING_EPISODES = 96
-GATE_RATE = 0.9
-"""The rigs drawn about a twin include some that are worse than the robot, so this asks more than it seems to."""
+GATE_RATE = 0.96
 CHECKS = 6
 """Evaluations within the least practice."""
-MOST_PRACTICE = 2
+MOST_PRACTICE = 3
 MOST_REAL = 0.6
 SHARE_PER_ERROR = 3.0
 SHARE_PER_SURPRISE = 0.1
