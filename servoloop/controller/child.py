@@ -18,6 +18,10 @@ READY, FAILED = "ready ", "failed "
 POLL_S = 0.05
 
 
+class Killed(Fault):
+    """A child was ended from outside, as when memory runs out."""
+
+
 class _Lines:
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._unended = descriptor, b""
@@ -92,7 +96,8 @@ class Child:
         if not self._output.closed:
             self.hear()
         code = self.process.returncode
-        return Fault(f"the {self.name} died: {self._cause or (f'signal {-code}' if code < 0 else f'exit code {code}')}")
+        kind = Killed if code < 0 else Fault
+        return kind(f"the {self.name} died: {self._cause or (f'signal {-code}' if code < 0 else f'exit code {code}')}")
 
     def close(self, patience_s: float) -> None:
         """Let the child finish its work, and kill it if it takes longer than `patience_s`."""

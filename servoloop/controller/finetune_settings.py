@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from servoloop.core.validation import AnyCase, Count, NonNegative, Positive, Seed, Share, Table, Threads
+from servoloop.core.validation import AnyCase, Count, Device, NonNegative, Positive, Seed, Share, Table, Threads
 
 FROM_SCRATCH = {"robot_seconds": 1200.0, "exploration": 1.0, "actor_lr": 1e-3, "updates_per_step": 2.0}
 """The defaults that differ when there is no run to start from."""
@@ -15,6 +15,7 @@ class FinetuneSettings(Table):
     robot_seconds: Positive = 360.0
     seed: Seed = 0
     threads: Threads = 1
+    device: Device = "cpu"
     data: list[str] = Field(default_factory=list)
     """Earlier runs, whose logs are learned from too."""
     trials: Count = 2
@@ -23,8 +24,8 @@ class FinetuneSettings(Table):
     """Times the policy's own spread."""
     twin: bool = True
     """Fit a twin and practise in it. Without one, the learner has the robot's steps and the unfitted model."""
-    practice_steps: Count = 60_000
-    """The least practice in the twin for a candidate. It gets three times as much if it needs it."""
+    practice_steps: Count = 90_000
+    """The least practice in the twin for a candidate. It gets twice as much if it needs it."""
     real_share: Annotated[Share, Field(le=0.6)] = 0.05
     """The robot's part of each batch when the twin predicts well."""
     updates_per_step: Positive = 4.0

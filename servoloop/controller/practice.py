@@ -73,7 +73,7 @@ class Practice:
         self._go_on(lambda: not self.contest.proved)
 
     def work(self, episodes: float) -> None:
-        """Keep the robot at its task, and learn only while its best policy fails."""
+        """Keep the robot at its task, and learn only after a drift, or while its best policy fails."""
         self.contest.working = True
         self._go_on(lambda: len(self.played) < episodes)
 
@@ -85,7 +85,8 @@ class Practice:
             if left_s < (self.robot.spec.episode.seconds + OPENING_S + REST_S if self.begun else SHORTEST_S):
                 return
             trial = self.contest.next_trial()
-            if trial is None and fresh_steps:
+            # A policy that still succeeds after a drift has lost something all the same.
+            if fresh_steps and (trial is None or self.drifts[-1:] == [self.begun]):
                 self._think()
                 fresh_steps = False
             else:

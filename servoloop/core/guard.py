@@ -91,6 +91,10 @@ class Guard:
         """Commands for a tick with no reading: no drive, unless a joint was last seen heading for a stop."""
         return np.where(self._servo, applied, self._within_travel(np.zeros_like(applied), history))
 
+    def allow_for_a_hand(self) -> None:
+        """For this tick. A hand can carry a load about and hold it still, which looks like a dead encoder."""
+        self._frozen_for[...] = 0
+
     def inspect(self, readings: Readings, applied: Array, history: History) -> Mask:
         """Look for trouble in new readings, before they join the history. Returns which of them are fresh."""
         fresh = np.asarray(readings.time_s > history.times[:, -1])

@@ -30,7 +30,7 @@ LOCK_PATIENCE_S = 10.0
 MAX_ROBOT_BYTES = 500_000_000
 LIBRARIES = ("servoloop", "numpy", "onnxruntime", "torch", "mujoco", "gymnasium")
 
-Command = Literal["train", "deploy", "finetune"]
+Command = Literal["train", "deploy", "finetune", "sweep"]
 
 
 class Record(Table):
@@ -136,6 +136,11 @@ class Run:
     @property
     def metrics(self) -> Path:
         return self.folder / "metrics.jsonl"
+
+    @property
+    def trials(self) -> Path:
+        """Where a sweep keeps its trials' runs."""
+        return self.folder / "trials"
 
     @property
     def log(self) -> Path:

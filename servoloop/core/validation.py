@@ -4,7 +4,7 @@ import difflib
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, ValidationError
 
@@ -35,6 +35,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 Threads = Annotated[Count, Field(le=256)]
+Device = Annotated[Literal["cpu", "cuda"], AnyCase]
 Range = Annotated[tuple[float, float], Strict(False)]
 Layer = tuple[str, Mapping[str, Any]]
 """Some settings, after the name of the place that they come from."""

@@ -3,7 +3,6 @@
 from typing import ClassVar
 
 import torch
-from torch import Tensor
 
 from servoloop.core.arrays import Array
 from servoloop.core.validation import Count, Positive
@@ -32,21 +31,19 @@ class BatchGradient(OnPolicy):
     def __init__(self, settings: BatchGradientSettings, collector: Collector, rollout_steps: int | None) -> None:
         super().__init__(settings, collector, rollout_steps)
         wanted = settings.baseline == "action"
-        self.q = QFit(collector.meaning, settings, settings, settings.critic_lr) if wanted else None
+        self.q = QFit(self.actor, settings, settings, settings.critic_lr) if wanted else None
 
     def update(self, rollout: Rollout) -> Figures:
         settings, judged, alive = self.settings, self.judge(rollout), torch.from_numpy(rollout.alive)
         q = self.q.at(judged.policy, judged.obs) if self.q and self.q.updates else None
         loss = policy_gradient_loss(settings, judged.policy, rollout, judged.advantages, q)
         figures = self.descend(judged.policy, loss, (judged.values - judged.targets)[alive])
+        del loss  # Q's step cannot be captured on a GPU while another graph holds its weights.
         # The critics see this batch only now. Fitted to it first, they would know its luck, and bias the gradient.
         self.fit_values(judged.obs[alive], judged.targets[alive], settings.value_steps)
         return figures | (self._fit_q(self.q, rollout, judged) if self.q else {})
 
     def _fit_q(self, q: QFit, rollout: Rollout, judged: Judged) -> Figures:
-        def next_value(next_obs: Tensor) -> Tensor:
-            return q.sampled_value(self.actor.policy(next_obs), next_obs)
-
         scale, cut = self.return_scale.scale, rollout.truncated.copy()
         cut[-1] = True
         actions = judged.policy.encode(torch.from_numpy(rollout.raw)).numpy()
@@ -60,5 +57,5 @@ class BatchGradient(OnPolicy):
         )
         q.replay.add(*(column.reshape(-1, *column.shape[2:]) for column in columns))
         for _ in range(max(1, round(rollout.alive.sum() * self.settings.updates_per_step))):
-            loss = q.update(q.sample(Q_STEPS).scaled(self.actor.normalise, scale), next_value)
+            loss = q.update(q.sample(Q_STEPS), scale)
         return {"critic_loss": loss}

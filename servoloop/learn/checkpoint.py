@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -22,8 +21,8 @@ def save_checkpoint(path: Path, state: State) -> None:
     def outline(value: Any, place: str) -> Any:
         if isinstance(value, dict):
             return {key: outline(item, f"{place}/{key}") for key, item in value.items()}
-        if isinstance(value, torch.Tensor | np.ndarray):
-            array = value.detach().numpy() if isinstance(value, torch.Tensor) else value
+        if isinstance(value, np.ndarray) or hasattr(value, "numpy"):  # The second core's process has no torch.
+            array = value if isinstance(value, np.ndarray) else value.numpy(force=True)
             if not np.isfinite(array).all():
                 raise Fault(f"{place} holds NaN or infinity, so the last good checkpoint stays.")
             arrays[place] = np.asarray(array, order="C")
@@ -53,50 +52,3 @@ def load_checkpoint(path: Path) -> State:
         raise InputError(f"{path} is missing: the run has nothing to go on from.") from error
     except (OSError, SafetensorError, ValueError, KeyError) as error:
         raise InputError(f"{path} is cut or damaged.") from error
-
-
-def restore_module(module: torch.nn.Module, state: State) -> None:
-    module.load_state_dict({name: torch.as_tensor(value) for name, value in state.items()})
-
-
-class Saved:
-    """An object whose state is the attributes that `saved` names. Arrays and tensors are restored in place."""
-
-    saved: tuple[str, ...] = ()
-
-    def state(self) -> State:
-        return {name: _state_of(getattr(self, name)) for name in self.saved}
-
-    def restore(self, state: State) -> None:
-        for name in self.saved:
-            setattr(self, name, _restored(getattr(self, name), state[name]))
-
-
-def _state_of(part: Any) -> Any:
-    match part:
-        case dict():
-            return {name: _state_of(item) for name, item in part.items()}
-        case torch.nn.Module():
-            return part.state_dict()
-        case np.random.Generator():
-            return part.bit_generator.state
-    return part.state() if hasattr(part, "restore") else part
-
-
-def _restored(part: Any, state: Any) -> Any:
-    match part:
-        case None | int() | float():
-            return state
-        case dict():
-            return {name: _restored(item, state[name]) for name, item in part.items()}
-        case torch.nn.Module():
-            restore_module(part, state)
-        case np.random.Generator():
-            part.bit_generator.state = state
-        case torch.Tensor():
-            part.data.copy_(torch.as_tensor(state))
-        case np.ndarray():
-            part[...] = state
-        case _:
-            part.restore(state)
-    return part

@@ -1,11 +1,13 @@
 """Collector: steps a learner's environments, and keeps count."""
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
 from servoloop.core.arrays import Array, State
 from servoloop.core.target import Target
+from servoloop.learn.second_core import SecondCore
 from servoloop.sim.absent import AbsentBatch
 from servoloop.sim.envs import BatchEnv, Step
 from servoloop.sim.evaluation import checked_step, make_batch
@@ -15,10 +17,11 @@ KEEP_EVERY = 7
 
 
 class Collector:
-    def __init__(self, target: Target, envs: int, seed: int, simulates: bool = True) -> None:
-        self.target, self.simulates = target, simulates
+    def __init__(self, target: Target, envs: int, seed: int, simulates: bool = True, apart: bool = False) -> None:
+        """With `apart`, the environments run on a second core, until `close`."""
+        self.target, self.simulates, self._apart = target, simulates, apart
         absent = None if simulates or not target.robot else AbsentBatch(target.robot)
-        self._env: BatchEnv = absent or make_batch(target, envs, seed, practice=True)
+        self._env: BatchEnv | SecondCore = absent or self._make(envs, seed)
         self.meaning = self._env.meaning
         self.steps = 0
         self.returns: deque[float] = deque(maxlen=32)
@@ -33,17 +36,24 @@ class Collector:
 
     def retarget(self, target: Target, seed: int) -> None:
         """Go on in fresh environments of a target that has the same meaning."""
-        self.target, self._env = target, make_batch(target, len(self._running), seed, practice=True)
+        self.close()
+        self.target = target
+        self._env = self._make(len(self.ages), seed)
         self._running[...] = self.ages[...] = 0
 
     def restart(self) -> None:
         """Begin a new episode in every environment."""
+        assert not isinstance(self._env, SecondCore), "no learner that overlaps plays whole episodes"
         self._env.restart(np.ones(len(self.ages), dtype=bool))
         self._running[...] = self.ages[...] = 0
 
-    def step(self, actions: Array) -> Step:
-        """`actions` are a learner's: within ±1, or indices from 0."""
-        step = checked_step(self._env, self.meaning.from_unit(actions))
+    def step(self, actions: Array, meanwhile: Callable[[], None] = lambda: None) -> Step:
+        """`actions` are a learner's: within ±1, or indices from 0. `meanwhile` runs before the step's end is known."""
+        if isinstance(self._env, SecondCore):
+            step = self._env.step(self.meaning.from_unit(actions), meanwhile)
+        else:
+            meanwhile()
+            step = checked_step(self._env, self.meaning.from_unit(actions))
         envs = len(actions)
         kept, rest = divmod(self.steps // envs, KEEP_EVERY)
         if not rest:
@@ -64,3 +74,12 @@ class Collector:
         self.steps = state["steps"]
         self.returns = deque(state["returns"], self.returns.maxlen)
         self._running[...], self.seen[...], self.ages[...] = state["running"], state["seen"], state["ages"]
+
+    def close(self) -> None:
+        if isinstance(self._env, SecondCore):
+            self._env.close()
+
+    def _make(self, envs: int, seed: int) -> BatchEnv | SecondCore:
+        return (
+            SecondCore(self.target, envs, seed) if self._apart else make_batch(self.target, envs, seed, practice=True)
+        )

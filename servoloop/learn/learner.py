@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 
 from servoloop.core.errors import Fault
-from servoloop.learn.checkpoint import Saved
 from servoloop.learn.networks import Actor
+from servoloop.learn.saved import Saved
 
 Figures = dict[str, float]
 

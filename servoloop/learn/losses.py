@@ -71,15 +71,15 @@ def policy_gradient_loss(
     settings: EstimatorSettings, policy: Distribution, rollout: Rollout, advantages: Array, q: QFunction | None = None
 ) -> Tensor:
     """The mean over [time, env], for a policy over the rollout's states. With `q`, it is used as a control variate."""
-    raw, alive = torch.as_tensor(rollout.raw), torch.as_tensor(rollout.alive)
-    residual, restored = torch.as_tensor(advantages, dtype=torch.float32), torch.zeros(())
+    raw, alive = torch.as_tensor(rollout.raw, device=policy.device), torch.as_tensor(rollout.alive)
+    residual, restored = torch.as_tensor(advantages, dtype=torch.float32, device=policy.device), torch.zeros(())
     shift, scale = standardiser(residual[alive]) if settings.standardise else (0.0, 1.0)
     if q is not None:
         guess, restored = control_variate(policy, raw, q, settings.control_variate, settings.action_samples)
         residual = residual - guess
     # Both terms take the same scale, or they would no longer cancel.
     losses = (score_loss(policy, raw, residual - shift) - restored) * scale
-    return (losses * step_weights(settings, rollout)).mean()
+    return (losses * step_weights(settings, rollout).to(losses)).mean()
 
 
 def clipped_loss(log_density: Tensor, old_log_density: Tensor, advantages: Tensor, clip: float) -> Tensor:
@@ -101,7 +101,7 @@ def saturation_loss(policy: Distribution) -> Tensor:
     """Far into the squash no action differs from its neighbours, and a centre that drifts there never comes back."""
     if isinstance(policy, Gaussian):
         return (policy.centre.abs() - 2.5).relu().square().mean()
-    return torch.zeros(())
+    return torch.zeros((), device=policy.device)
 
 
 def standardiser(advantages: Tensor) -> tuple[float, float]:

@@ -1,14 +1,15 @@
-"""The actor, which becomes the policy file, and the critics."""
+"""The actor, which becomes the policy file, and V."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from servoloop.core.arrays import Array
 from servoloop.core.meaning import Meaning
 from servoloop.export.graph import LOG_SPREAD_RANGE, OBS_CLIP
+from servoloop.learn.capture import Captured
 from servoloop.learn.distributions import Categorical, Distribution, Gaussian
 from servoloop.learn.normalise import RunningMoments
 from servoloop.learn.settings import Settings
@@ -57,20 +58,29 @@ class Actor(nn.Module):
         if settings.spread and not meaning.choices:
             self.log_spread = nn.Parameter(torch.full((len(meaning.actions),), settings.spread).log())
 
-    def track(self, moments: RunningMoments) -> None:
+    @property
+    def device(self) -> torch.device:
+        return self.obs_mean.device
+
+    def track(self, moments: RunningMoments, loudness: Array | float = 1.0) -> None:
         self.obs_mean.copy_(torch.from_numpy(moments.mean))
-        self.obs_scale.copy_(torch.from_numpy(moments.scale))
+        self.obs_scale.copy_(torch.from_numpy(moments.scale * loudness))
 
-    def normalise(self, obs: Tensor) -> Tensor:
-        return ((obs - self.obs_mean) * self.obs_scale).clamp_(-OBS_CLIP, OBS_CLIP)
+    def normalise(self, obs: Array | Tensor) -> Tensor:
+        """The result is on the actor's device."""
+        return ((torch.as_tensor(obs, device=self.device) - self.obs_mean) * self.obs_scale).clamp(-OBS_CLIP, OBS_CLIP)
 
-    def greedy(self, obs: Tensor) -> Tensor:
+    def greedy(self, obs: Array | Tensor) -> Tensor:
         """The deterministic action for raw observations."""
         output: Tensor = self.head(self.body(self.normalise(obs)))
         return output.argmax(-1) if self.log_spread is None else torch.tanh(output)
 
     def policy(self, normalised: Tensor) -> Distribution:
         return self.distribution(self.body(normalised))
+
+    def noise(self, batch: int) -> Array:
+        """For `Distribution.given`."""
+        return (Categorical if self.log_spread is None else Gaussian).noise(batch, self.head.out_features).numpy()
 
     def distribution(self, features: Tensor) -> Distribution:
         output = self.head(features).float()
@@ -80,31 +90,22 @@ class Actor(nn.Module):
         return Gaussian(output, log_spread.clamp(*LOG_SPREAD_RANGE))
 
 
+class Sampler:
+    """Draws actions from an actor as it stands."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor, self._draw = actor, Captured(self._given, actor.device)
+
+    def act(self, obs: Array) -> list[Array]:
+        """The raw actions, those for the environments, and those for a Q critic."""
+        return [each.cpu().numpy().copy() for each in self._draw(obs, self._actor.noise(len(obs)))]
+
+    def _given(self, obs: Tensor, noise: Tensor) -> list[Tensor]:
+        policy = self._actor.policy(self._actor.normalise(obs))
+        raw = policy.given(noise)
+        return [raw, policy.action(raw), policy.encode(raw)]
+
+
 def value_network(inputs: int, widths: Sequence[int], kind: str) -> nn.Sequential:
     """[..., inputs] to [...]. With no widths it is a head, for an actor's features."""
     return nn.Sequential(*hidden_layers(inputs, widths, kind), nn.Linear([inputs, *widths][-1], 1), nn.Flatten(-2))
-
-
-class Critics(nn.Module):
-    """Several Q networks with LayerNorm, stacked so that each layer of all of them is one matrix product."""
-
-    def __init__(self, inputs: int, widths: Sequence[int], count: int) -> None:
-        super().__init__()
-        self._count = count
-        self._layers: list[tuple[nn.Parameter, nn.Parameter]] = []
-        for index, (fan_in, fan_out) in enumerate(pairwise([inputs, *widths, 1])):
-            bound = fan_in**-0.5
-            weight, bias = (nn.Parameter(torch.empty(count, n, fan_out).uniform_(-bound, bound)) for n in (fan_in, 1))
-            self.register_parameter(f"weight_{index}", weight)
-            self.register_parameter(f"bias_{index}", bias)
-            self._layers.append((weight, bias))
-
-    def forward(self, normalised: Tensor, actions: Tensor) -> Tensor:
-        """[critic, ...] values. `actions` may have leading axes that the observations lack."""
-        shape = actions.shape[:-1]
-        x = torch.cat([normalised.expand(*shape, -1), actions], dim=-1).flatten(0, -2).expand(self._count, -1, -1)
-        for weight, bias in self._layers[:-1]:
-            x = torch.baddbmm(bias, x, weight)
-            x = functional.layer_norm(x, x.shape[-1:]).relu_()
-        weight, bias = self._layers[-1]
-        return torch.baddbmm(bias, x, weight).view(-1, *shape).float()

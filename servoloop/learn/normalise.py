@@ -3,7 +3,22 @@
 import numpy as np
 
 from servoloop.core.arrays import Array, Mask, State
-from servoloop.learn.checkpoint import Saved
+from servoloop.learn.saved import Saved
+
+QUIET = 0.04
+RARE_SHARE = 0.5
+LASTING_SHARE = 0.8
+
+
+def loudness(obs: Array, next_obs: Array) -> Array:
+    """A factor for each normalised observation: 1, but small for one that is mostly zero and flickers.
+
+    Contact forces do. At unit variance their spikes drown the other inputs, and the critics fit them as noise. So they
+    start at the size QUIET, from which their weights can still grow. A flag that lasts, such as a goal's, stays loud.
+    """
+    active = obs != 0
+    share, lasting = active.mean(axis=0), (active & (next_obs != 0)).mean(axis=0)
+    return np.where((share < RARE_SHARE) & (lasting < LASTING_SHARE * share), QUIET * np.sqrt(share), 1.0)
 
 
 class RunningMoments:

@@ -16,7 +16,7 @@ from servoloop.learn.distributions import Distribution
 from servoloop.learn.estimator_settings import EstimatorSettings
 from servoloop.learn.learner import Figures, Learner
 from servoloop.learn.losses import estimate_advantages, estimate_returns, saturation_loss
-from servoloop.learn.networks import Actor, value_network
+from servoloop.learn.networks import Actor, Sampler, value_network
 from servoloop.learn.normalise import ReturnScale, RunningMoments
 from servoloop.learn.optimise import Adam
 from servoloop.learn.q_fitting import ReplaySettings
@@ -87,14 +87,14 @@ class OnPolicy(Learner):
         """With no `rollout_steps`, a rollout is one whole episode from each environment."""
         self.settings, self.collector, self._rollout_steps = settings, collector, rollout_steps
         self._shared, inputs = settings.networks == "shared", len(collector.meaning.observations)
-        self.actor = Actor(collector.meaning, settings)
+        self.actor = Actor(collector.meaning, settings).to(settings.device)
         shape = (settings.actor_widths[-1], []) if self._shared else (inputs, settings.critic_widths)
-        self.critic = value_network(*shape, settings.layers)
+        self.critic = value_network(*shape, settings.layers).to(settings.device)
         actor, critic = list(self.actor.parameters()), list(self.critic.parameters())
         groups = {"actor": actor + critic} if self._shared else {"actor": actor, "critic": critic}
         self.optimisers = {name: Adam(name, group, 0.0, settings.max_grad_norm) for name, group in groups.items()}
         self.obs_moments, self.return_scale = RunningMoments(inputs), ReturnScale(settings.envs, settings.gamma)
-        self.buffer = RolloutBuffer()
+        self.buffer, self._sampler = RolloutBuffer(), Sampler(self.actor)
         self.alive = np.ones(settings.envs, dtype=bool)
 
     @abstractmethod
@@ -120,16 +120,14 @@ class OnPolicy(Learner):
         self.actor.track(self.obs_moments)
         return figures
 
-    @torch.no_grad()
     def act(self) -> Rollout:
         obs, ages, alive = self.collector.obs, self.collector.ages.copy(), self.alive
-        policy = self.actor.policy(self.actor.normalise(torch.from_numpy(obs)))
-        raw = policy.sample()
-        step = self.collector.step(policy.action(raw).numpy())
+        raw, action, _ = self._sampler.act(obs)
+        step = self.collector.step(action)
         self.return_scale.update(step.reward, step.ended)
         if self._rollout_steps is None:
             self.alive = alive & ~step.ended
-        return Rollout(obs, raw.numpy(), step.reward, step.next_obs, step.terminated, step.truncated, ages, alive)
+        return Rollout(obs, raw, step.reward, step.next_obs, step.terminated, step.truncated, ages, alive)
 
     def set_rates(self, steps: int) -> None:
         share = max(LOWEST_LR_SHARE, 1 - steps / self.settings.lr_decay_steps)
@@ -145,20 +143,28 @@ class OnPolicy(Learner):
         return values
 
     def judge(self, rollout: Rollout) -> Judged:
-        settings, obs = self.settings, self.actor.normalise(torch.from_numpy(rollout.obs))
+        obs = self.actor.normalise(rollout.obs)
         policy, values = self.forward(obs)
         with torch.no_grad():
-            next_values = self.value(self.actor.normalise(torch.from_numpy(rollout.next_obs)))
-        known = (values.detach().numpy() * settings.needs_values, next_values.numpy() * settings.needs_values)
+            next_values = self.value(self.actor.normalise(rollout.next_obs))
+        advantages, targets = self.estimate(rollout, values.numpy(force=True), next_values.numpy(force=True))
+        return Judged(obs, policy, values, advantages, torch.as_tensor(targets).to(values))
+
+    def estimate(self, rollout: Rollout, values: Array, next_values: Array) -> tuple[Array, Array]:
+        """The advantages, and the targets for V."""
+        settings = self.settings
+        known = values * settings.needs_values, next_values * settings.needs_values
         targets = estimate_returns(settings.value_target, settings, rollout, *known)
-        return Judged(
-            obs, policy, values, estimate_advantages(settings, rollout, *known), torch.tensor(targets).float()
-        )
+        return estimate_advantages(settings, rollout, *known), targets
+
+    def regularised(self, policy: Distribution, actor_loss: Tensor) -> tuple[Tensor, Tensor]:
+        """The actor's whole loss, and its entropy."""
+        entropy = policy.entropy().mean()
+        return actor_loss - self.settings.entropy * entropy + saturation_loss(policy), entropy
 
     def descend(self, policy: Distribution, actor_loss: Tensor, value_errors: Tensor) -> Figures:
         """One step on the actor and on V."""
-        entropy, value_loss = policy.entropy().mean(), value_errors.square().mean()
-        actor_loss = actor_loss - self.settings.entropy * entropy + saturation_loss(policy)
+        (actor_loss, entropy), value_loss = self.regularised(policy, actor_loss), value_errors.square().mean()
         if self._shared:
             self.optimisers["actor"].minimise(actor_loss + self.settings.value_weight * value_loss)
         else:

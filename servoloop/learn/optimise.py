@@ -1,14 +1,14 @@
-"""The optimiser, with its guard against NaN, the choice of precision, and the bound on threads."""
+"""The optimiser, with its guard against NaN."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from servoloop.core.arrays import State
+from servoloop.core.arrays import Array, State
 from servoloop.core.errors import Fault
+from servoloop.learn.capture import Captured
 
 
 class Adam:
@@ -16,41 +16,76 @@ class Adam:
 
     def __init__(self, name: str, parameters: Iterable[Tensor], lr: float, max_norm: float | None = None) -> None:
         self.name, self.lr, self._max_norm = name, lr, max_norm
-        self.parameters = self._stepped = list(parameters)
+        self.parameters = list(parameters)
+        self._stepped = [each.detach() for each in self.parameters]
         self._first = [torch.zeros_like(each) for each in self.parameters]
         self._second = [torch.zeros_like(each) for each in self.parameters]
-        self._steps = torch.zeros(())
+        self._steps = self.parameters[0].new_zeros(())
+        self._one = torch.ones_like(self._steps)
 
     def minimise(self, loss: Tensor) -> float:
         """Take one step down `loss`, in this optimiser's parameters alone, and return its value."""
         value = loss.item()
-        if not math.isfinite(value):
-            raise Fault(f"the {self.name}'s loss became NaN or infinite. Try a lower learning rate.")
-        gradients = [each.contiguous() for each in torch.autograd.grad(loss, self.parameters)]
-        excess = None
-        if self._max_norm:
-            excess = (torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients))) / self._max_norm).clamp_(
-                min=1
-            )
-        self._steps += 1
-        with torch.no_grad():
-            torch._fused_adam_(
-                self._stepped,
-                gradients,
-                self._first,
-                self._second,
-                [],
-                [self._steps] * len(gradients),
-                lr=self.lr,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=0.0,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-                grad_scale=excess,
-            )
+        self._step(value, [each.contiguous() for each in self._gradients(loss)])
         return value
+
+    def descent(self, figures: Callable[..., Sequence[Tensor]], bf16: bool = False) -> Callable[..., list[float]]:
+        """A faster `minimise`, for a loss that is always worked out in the same way, as `Captured` requires.
+
+        `figures` gives the loss, then any other numbers of interest. The result takes the same arguments as arrays,
+        takes one step, and returns those numbers.
+        """
+        device = self._steps.device
+
+        def work(*arguments: Tensor) -> Sequence[Tensor]:
+            with torch.enable_grad():
+                with torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
+                    found = figures(*arguments)
+                return [torch.stack([each.detach() for each in found]), *self._gradients(found[0])]
+
+        def through_torch(*arguments: Array) -> Sequence[Tensor]:
+            return [each.contiguous() for each in work(*map(torch.from_numpy, arguments))]
+
+        # onnxruntime has no bf16 products, and layers wide enough to gain from them outweigh torch's own costs.
+        replay = through_torch if bf16 and device.type == "cpu" else Captured(work, device)
+
+        def descend(*arguments: Array) -> list[float]:
+            found, *gradients = replay(*arguments)
+            values: list[float] = found.tolist()
+            self._step(values[0], gradients)
+            return values
+
+        return descend
+
+    def _gradients(self, loss: Tensor) -> Sequence[Tensor]:
+        """And last, with a `max_norm`, what they must be divided by to keep within it."""
+        gradients = torch.autograd.grad(loss, self.parameters)
+        if not self._max_norm:
+            return gradients
+        joined = torch.cat([each.reshape(-1) for each in gradients], 0)
+        return [*gradients, ((joined * joined).sum().sqrt() / self._max_norm).clamp(1, math.inf)]
+
+    def _step(self, loss: float, gradients: list[Tensor]) -> None:
+        if not math.isfinite(loss):
+            raise Fault(f"the {self.name}'s loss became NaN or infinite. Try a lower learning rate.")
+        excess = gradients.pop() if self._max_norm else None
+        self._steps.add_(self._one)
+        torch._fused_adam_(
+            self._stepped,
+            gradients,
+            self._first,
+            self._second,
+            [],
+            [self._steps] * len(gradients),
+            lr=self.lr,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=excess,
+        )
 
     def redirect(self, weights: list[Tensor], state: list[Tensor]) -> None:
         """Apply the parameters' gradients to other `weights`, with other tensors in the place of those of `state`."""
@@ -64,14 +99,3 @@ class Adam:
     def restore(self, state: State) -> None:
         for name, tensor in self.state().items():
             tensor.copy_(torch.as_tensor(state[name]))
-
-
-def bf16_pays(width: int) -> bool:
-    """Only with bf16 in the hardware, and layers wide enough that their products outweigh the casts."""
-    features = torch.cpu.get_capabilities()
-    return width >= 256 and bool(features.get("amx_bf16") or features.get("avx512_bf16"))
-
-
-def limit_threads(threads: int) -> None:
-    threadpool_limits(threads)
-    torch.set_num_threads(threads)

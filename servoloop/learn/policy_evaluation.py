@@ -9,8 +9,9 @@ import torch
 from servoloop.core.arrays import Array
 from servoloop.core.target import Target
 from servoloop.learn import estimators
+from servoloop.learn.machine import limit_threads
 from servoloop.learn.networks import value_network
-from servoloop.learn.optimise import Adam, limit_threads
+from servoloop.learn.optimise import Adam
 from servoloop.learn.rollout import Rollout, RolloutBuffer
 from servoloop.sim.evaluation import checked_step, make_batch
 

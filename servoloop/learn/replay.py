@@ -1,28 +1,31 @@
 """Replay: a ring of single steps, from which n-step rows are put together as they are drawn."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from servoloop.core.arrays import Array, Mask, State
 
 
-class Batch(NamedTuple):
+class Rows(NamedTuple):
     """The target for Q(obs, action) is reward + discount · V(next_obs)."""
 
-    obs: Tensor
-    action: Tensor
-    reward: Tensor
-    next_obs: Tensor
-    discount: Tensor
+    obs: Array
+    action: Array
+    reward: Array
+    next_obs: Array
+    discount: Array
 
-    def scaled(self, normalise: Callable[[Tensor], Tensor], reward_scale: float) -> "Batch":
-        return Batch(
-            normalise(self.obs), self.action, self.reward * reward_scale, normalise(self.next_obs), self.discount
-        )
+    @classmethod
+    def mixed(cls, parts: Sequence["Rows"], batches: int) -> "Rows":
+        """The parts together, in such an order that each of so many batches has an equal share of each."""
+
+        def mix(*columns: Array) -> Array:
+            shape = columns[0].shape[1:]
+            return np.concatenate([each.reshape(batches, -1, *shape) for each in columns], axis=1).reshape(-1, *shape)
+
+        return cls(*map(mix, *parts))
 
 
 class Replay:
@@ -55,7 +58,7 @@ class Replay:
     def clear(self) -> None:
         self.added = 0
 
-    def sample(self, size: int, n: int, gamma: float, rng: np.random.Generator) -> Batch:
+    def sample(self, size: int, n: int, gamma: float, rng: np.random.Generator) -> Rows:
         """Each row sums up to `n` rewards, and stops short at a cut or at the newest step."""
         columns = self._columns
         serials = rng.integers(self.added - len(self), self.added, size)[:, None] + self._envs * np.arange(n)
@@ -68,7 +71,7 @@ class Replay:
         reward = (columns["reward"][rows] * (np.arange(n) <= extra[:, None])) @ weights[:-1]
         discount = weights[extra + 1] * ~columns["terminated"][last]
         obs, action = columns["obs"].take(first, axis=0), columns["action"].take(first, axis=0)
-        return Batch(*map(torch.from_numpy, (obs, action, reward, columns["next_obs"].take(last, axis=0), discount)))
+        return Rows(obs, action, reward, columns["next_obs"].take(last, axis=0), discount)
 
     def state(self) -> State:
         return {"added": self.added, **{name: column[: len(self)] for name, column in self._columns.items()}}

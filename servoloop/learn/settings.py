@@ -1,10 +1,12 @@
 """The settings that every algorithm shares."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from servoloop.core.validation import AnyCase, Count, Positive, Seed, Share, Table, Threads
+from servoloop.core.validation import AnyCase, Count, Device, Positive, Seed, Share, Table, Threads
+
+BUDGETS = ("steps", "seconds")
 
 Widths = Annotated[list[Annotated[Count, Field(le=4096)]], Field(min_length=1, max_length=8)]
 Layers = Annotated[Literal["relu", "tanh", "sparse"], AnyCase]
@@ -13,6 +15,11 @@ Envs = Annotated[Count, Field(le=4096)]
 
 
 class Settings(Table):
+    overlaps: ClassVar[bool] = False
+    """Whether the algorithm learns while its environments step, so that a second core can step them."""
+    for_robots: ClassVar[dict[str, Any]] = {"eval_episodes": 32, "eval_share": 1.0}
+    """Other defaults. A batch of robots costs little more than one, and a success rate needs many episodes."""
+
     algo: Annotated[str, AnyCase]
     seed: Seed = 0
     steps: Count | None = None
@@ -20,6 +27,7 @@ class Settings(Table):
     max_steps: Count = 1_000_000
     """The cap on a run with neither `steps` nor `seconds`, should success never hold."""
     threads: Threads = 1
+    device: Device = "cpu"
     envs: Envs = 16
     gamma: Share = 0.99
     actor_widths: Widths = Field(default_factory=lambda: [64, 64])
@@ -30,6 +38,8 @@ class Settings(Table):
     eval_every: Count = 10_000
     """The fewest steps between evaluations. The gap grows to a tenth of the steps so far."""
     eval_episodes: Annotated[Count, Field(le=10_000)] = 8
+    eval_share: Positive = 0.2
+    """Under a budget, the gap also grows until evaluations add no more than this share to the steps."""
     checkpoint_s: Positive = 30.0
 
     def unused(self) -> dict[str, str]:

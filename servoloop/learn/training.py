@@ -18,10 +18,11 @@ from servoloop.core.signals import StopRequest
 from servoloop.core.target import Target
 from servoloop.export import Exported, export_actor
 from servoloop.learn.algorithms import ALGORITHMS
-from servoloop.learn.checkpoint import load_checkpoint, restore_module, save_checkpoint
+from servoloop.learn.checkpoint import load_checkpoint, save_checkpoint
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import WorkerLost
-from servoloop.learn.optimise import limit_threads
+from servoloop.learn.machine import limit_threads, require_device
+from servoloop.learn.saved import restore_module
 from servoloop.learn.settings import Settings
 from servoloop.sim.evaluation import Score, score
 
@@ -34,10 +35,13 @@ CONFIRMING_EPISODES = 4
 
 class Training:
     def __init__(self, target: Target, settings: Settings, simulates: bool = True) -> None:
-        limit_threads(settings.threads)
+        """Until `close`, it may hold a second process."""
+        require_device(settings.device)
+        apart = settings.overlaps and simulates and settings.threads > 1
+        limit_threads(settings.threads - apart)
         torch.manual_seed(settings.seed)
         self.settings = settings
-        self.collector = Collector(target, settings.envs, settings.seed, simulates)
+        self.collector = Collector(target, settings.envs, settings.seed, simulates, apart)
         self.learner = ALGORITHMS[settings.algo].learner(settings, self.collector)
         self.seconds = 0.0
         self.solved = False
@@ -49,7 +53,7 @@ class Training:
         # resumed run makes the same choices as one that was never stopped.
         self._best: State | None = None
         self._next_eval = settings.eval_every
-        self._eval_s = 0.0
+        self._eval_s, self._scored_steps = 0.0, 0
         self._figures: dict[str, float] = {}
 
     def run(self, run: Run, stop: StopRequest, show: Callable[["Training"], None]) -> None:
@@ -82,6 +86,9 @@ class Training:
         if lost:
             raise lost
 
+    def close(self) -> None:
+        self.collector.close()
+
     @property
     def progress(self) -> float:
         """The share of the budget that is spent."""
@@ -96,10 +103,10 @@ class Training:
     @torch.no_grad()
     def act(self, obs: Array) -> Array:
         """Today's actor, without noise, in the target's units."""
-        return self.collector.meaning.from_unit(self.learner.actor.greedy(torch.from_numpy(obs)).numpy())
+        return self.collector.meaning.from_unit(self.learner.actor.greedy(obs).numpy(force=True))
 
     def export(self, weights: State, version: int = 0) -> Exported:
-        actor = copy.deepcopy(self.learner.actor)
+        actor = copy.deepcopy(self.learner.actor).cpu()
         restore_module(actor, weights)
         return export_actor(actor, self.target.name, self.collector.meaning, self.collector.seen, version)
 
@@ -122,11 +129,14 @@ class Training:
     def load(
         cls, run: Run, changes: dict[str, Any] | None = None, target: Target | None = None
     ) -> tuple["Training", State]:
-        """Go on from a run's checkpoint, with `changes` to its settings. Also returns the checkpoint's contents."""
+        """Go on from a run's checkpoint, with `changes` to its settings. Also returns the checkpoint's contents.
+
+        Unless `changes` say otherwise, it takes one core and no GPU, whatever the run had.
+        """
         state = load_checkpoint(run.checkpoint)
         try:
             settings = ALGORITHMS[state["settings"]["algo"]].settings.model_validate(
-                state["settings"] | (changes or {})
+                state["settings"] | {"threads": 1, "device": "cpu"} | (changes or {})
             )
             training = cls(target or run.target(), settings, state["simulates"])
             meaning = training.collector.meaning
@@ -146,8 +156,10 @@ class Training:
 
     def _scheduled_evaluation(self, run: Run) -> None:
         steps, settings = self.collector.steps, self.settings
-        self._next_eval = steps + max(settings.eval_every, steps // 10)
-        candidate = self._evaluate(run, may_solve=not (settings.steps or settings.seconds))
+        budgeted, self._scored_steps = bool(settings.steps or settings.seconds), 0
+        candidate = self._evaluate(run, may_solve=not budgeted)
+        cost = round(self._scored_steps / settings.eval_share) if budgeted else 0
+        self._next_eval = steps + max(settings.eval_every, steps // 10, cost)
         self._best = _better(candidate, self._best)
         self._keep(run, self._best)
 
@@ -175,7 +187,11 @@ class Training:
         return {"score": asdict(result), "confirmed": confirmed, "steps": self.collector.steps, "actor": weights}
 
     def _score(self, episodes: int, seed: int) -> Score:
-        return score(self.target, self.act, episodes, seed)
+        def act(obs: Array) -> Array:
+            self._scored_steps += len(obs)
+            return self.act(obs)
+
+        return score(self.target, act, episodes, seed)
 
     def _keep(self, run: Run, chosen: State) -> None:
         if chosen is not self.kept:

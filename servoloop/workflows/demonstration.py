@@ -1,5 +1,6 @@
 """`demo`: the whole path, on the emulator."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ SCORE = ("return_mean", "return_std", "success_rate")
 
 
 def run_demo(out: str | Path | None, seed: int | None, threads: int | None) -> dict[str, Any]:
-    folder = new_folder(out, "demo")
+    folder, threads = new_folder(out, "demo"), min(2, os.cpu_count() or 1) if threads is None else threads
     trained, tuned = folder / "trained.onnx", folder / "policy.onnx"
 
     def deploy(policy: Path, port: str, episodes: int, name: str) -> dict[str, Any]:

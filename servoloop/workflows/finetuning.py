@@ -78,7 +78,7 @@ class Finetuning:
                 write_atomically(run.policy, self._start.data)
             start = run if run.checkpoint.exists() else self._origin
             arguments = (start.folder if start else "", run.folder, self._settings.model_dump_json())
-            learner = Child("learner", "servoloop.learn.adaptation_process", *arguments, shares=(opened.lock,))
+            learner = Child("learner", "servoloop.learn.finetune.adaptation_process", *arguments, shares=(opened.lock,))
             has_twin = bool(opened.start(learner, SAVE_S))
             practice = self._prepare(opened, run, learner, has_twin, connection)
             run.with_settings(self._settings.model_dump())

@@ -135,7 +135,7 @@ class Session:
         if arms:
             find_zero(self.robot.spec, self._plant, self.clock, self._check)
         self.loop = Loop(self.robot, plant, self.clock, self._record, self._check)
-        self.in_control = True
+        self.loop.say, self.in_control = self.status.say, True
         return self.loop
 
     def reach(self, via: str, target: Target, port: str, calibration: str | Path | None) -> RemoteDriver:

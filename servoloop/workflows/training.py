@@ -20,12 +20,12 @@ from servoloop.core.twin import Twin
 from servoloop.core.validation import merge, user_layers
 from servoloop.export import read_weights
 from servoloop.learn.algorithms import find_algorithm, resolve_settings
+from servoloop.learn.settings import BUDGETS
 from servoloop.learn.training import Training
 from servoloop.robots import find_target
 from servoloop.sim.model import require_self_contained
 
-BUDGETS = ("steps", "seconds")
-FREE_ON_RESUME = (*BUDGETS, "max_steps", "threads", "checkpoint_s")
+FREE_ON_RESUME = (*BUDGETS, "max_steps", "threads", "device", "checkpoint_s")
 
 
 def run_train(
@@ -51,12 +51,14 @@ def run_train(
             run = resumable(out, "train")
             stack.enter_context(run.locked())
             training, _ = Training.load(run, _resumed_settings(run, target, config, flags))
+            stack.callback(training.close)
             run = run.with_settings(training.settings.model_dump())
         else:
             folder = new_folder(out, "train")
             if target.robot:
                 require_self_contained(target.robot)
             training = Training(target, resolve_settings(target, config, flags))
+            stack.callback(training.close)
             run = Run.create(folder, "train", target, training.settings.model_dump())
             stack.enter_context(run.locked())
         if tensorboard:

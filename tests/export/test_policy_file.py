@@ -13,7 +13,7 @@ from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
 from servoloop.core.run import Run
 from servoloop.export import read_weights
-from servoloop.learn.checkpoint import restore_module
+from servoloop.learn.saved import restore_module
 from servoloop.learn.training import Training
 from servoloop.sim.evaluation import score
 from tests.support.envs import PREFIX

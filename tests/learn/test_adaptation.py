@@ -14,12 +14,12 @@ from servoloop.controller.explore import Explorer
 from servoloop.controller.finetune_settings import FinetuneSettings
 from servoloop.controller.log import Episode, LogWriter
 from servoloop.controller.policy import Policy
-from servoloop.controller.practice import Practice
+from servoloop.controller.practice import Practice, Verdict
 from servoloop.core.run import Run
 from servoloop.core.steps import Phase, columns
 from servoloop.core.twin import Twin
-from servoloop.learn.adaptation import Adaptation
-from servoloop.learn.thinking import Thinker, real_share
+from servoloop.learn.finetune.adaptation import Adaptation
+from servoloop.learn.finetune.thinking import Thinker, real_share
 from servoloop.robots import find_target
 from tests.support.commands import edit
 from tests.support.rigs import Bench
@@ -64,13 +64,21 @@ class Tuning:
 
 def test_a_robot_that_changes_at_work_is_noticed_and_balances_again(furuta, trained):
     bench = Bench(furuta, payload_kg={"tip": 0.02}, payload_after_s=15.5)
-    tuning = Tuning(trained, bench, practice_steps=18_000)
+    tuning = Tuning(trained, bench, practice_steps=30_000)
     tuning.practice.work(7)
     played = tuning.practice.played
     assert tuning.practice.drifts[0] == 3
     assert [each.success for each in played[:2] + played[-2:]] == [True] * 4
     assert Policy.load(tuning.run.policy).manifest.version > 0
     assert bench.board.rig.hardest_strike <= 2
+
+
+def test_a_drift_with_no_failure_is_thought_about_once(furuta, trained, monkeypatch):
+    tuning, thought_after = Tuning(trained, Bench(furuta)), []
+    monkeypatch.setattr("servoloop.controller.practice.has_drifted", lambda earlier, _: len(earlier) == 2)
+    tuning.think = lambda: thought_after.append(tuning.practice.begun) or Verdict()
+    tuning.practice.work(4)
+    assert thought_after == tuning.practice.drifts == [3]
 
 
 def test_on_a_rig_that_needs_no_help_the_policy_stays_as_it_was(furuta, trained):
@@ -81,8 +89,17 @@ def test_on_a_rig_that_needs_no_help_the_policy_stays_as_it_was(furuta, trained)
     assert tuning.run.policy.read_bytes() == (trained / "policy.onnx").read_bytes()
 
 
+def test_a_policy_that_gets_by_on_a_robot_unlike_its_model_still_practises(furuta, trained, policy, monkeypatch):
+    monkeypatch.setattr("servoloop.learn.finetune.thinking.CHECKS", 1)
+    tuning, bouts = Tuning(trained, Bench(furuta, motor=1.3, payload_kg={"tip": 0.002}), practice_steps=1), []
+    assert tuning.bench.episode(policy.act).success
+    tuning.adaptation.practise = lambda steps, share: bouts.append(steps)
+    verdict = tuning.think()
+    assert (bool(bouts), verdict.candidate, verdict.vouched) == (True, None, [0])
+
+
 def test_the_gate_lets_no_candidate_through_that_does_no_better_in_the_twin(furuta, trained, policy, monkeypatch):
-    monkeypatch.setattr("servoloop.learn.thinking.CHECKS", 1)
+    monkeypatch.setattr("servoloop.learn.finetune.thinking.CHECKS", 1)
     tuning = Tuning(trained, Bench(furuta, delay_ms=40.0), practice_steps=1)
     tuning.bench.episode(policy.act)
     tuning.adaptation.practise = lambda steps, share: None
@@ -128,7 +145,7 @@ def test_steps_reach_replay_once_each_however_they_arrive_and_a_roll_back_restor
 @pytest.fixture
 def brief_conversion(monkeypatch):
     for name, value in {"SIMULATED_STEPS": 640, "Q_UPDATES": 20, "V_STEPS": 50}.items():
-        monkeypatch.setattr(f"servoloop.learn.conversion.{name}", value)
+        monkeypatch.setattr(f"servoloop.learn.finetune.conversion.{name}", value)
 
 
 @pytest.mark.usefixtures("brief_conversion")

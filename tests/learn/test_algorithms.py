@@ -16,14 +16,9 @@ from servoloop.learn.algorithms import ALGORITHMS
 from servoloop.learn.training import Training
 from tests.support.commands import ROOT, child_of, has_ended, wait_for
 from tests.support.envs import PREFIX
-from tests.support.training import assert_same_run, write_config
+from tests.support.training import assert_same_run, quick, write_config
 
 CONFIGS = sorted((ROOT / "configs").glob("*.toml"))
-QUICK = {"sac": "warmup_steps = 64\nbatch_size = 32", "replay-ac": "warmup_steps = 64", "ppo": "rollout_steps = 16"}
-
-
-def quick(algo, more=""):
-    return write_config(f'algo = "{algo}"\neval_episodes = 2\n{QUICK.get(algo, "")}\n{more}')
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
@@ -91,6 +86,8 @@ def test_v_bootstraps_a_time_limit_and_not_a_death(algo, name, bootstraps):
         ('algo = "ppo"\nbaseline = "action"', "needs a Q critic"),
         ('algo = "qprop"\nbaseline = "state"', "would be a2c"),
         ('algo = "online"\nenvs = 4', "one stream"),
+        ('algo = "online"\ndevice = "cuda"', "For a GPU, use a2c"),
+        ('algo = "a3c"\ndevice = "cuda"', "For a GPU, use a2c"),
         ('algo = "ppo"\nn_step = 3', "would have no effect"),
         ('algo = "sac"\nestimator = "gae"', '"estimator" does not apply to sac'),
     ],

@@ -9,7 +9,7 @@ from servoloop.learn.algorithms.sac import SacSettings
 from servoloop.learn.networks import Actor
 from servoloop.learn.normalise import RunningMoments
 from servoloop.learn.optimise import Adam
-from servoloop.learn.replay import Replay
+from servoloop.learn.replay import Replay, Rows
 
 
 @given(seed=st.integers(0, 999), rounds=st.integers(1, 30), envs=st.integers(1, 3), n=st.integers(1, 5))
@@ -21,7 +21,7 @@ def test_n_step_rows_stop_at_every_end_also_once_the_ring_has_wrapped(seed, roun
         place = np.array([(t, env) for env in range(envs)])
         replay.add(place, np.zeros((envs, 1)), rewards[t], place + 0.5, died[t], cut[t])
     for obs, _, reward, next_obs, discount in zip(*replay.sample(40, n, 0.9, rng), strict=True):
-        first, env = obs.int().tolist()
+        first, env = obs.astype(int).tolist()
         last = first
         while not (died[last, env] or cut[last, env] or last == rounds - 1 or last == first + n - 1):
             last += 1
@@ -31,6 +31,15 @@ def test_n_step_rows_stop_at_every_end_also_once_the_ring_has_wrapped(seed, roun
         assert discount == pytest.approx(0 if died[last, env] else 0.9 ** (last - first + 1))
 
 
+def test_mixed_rows_give_every_batch_the_same_share():
+    def rows(values):
+        column = np.array(values)
+        return Rows(column[:, None], column[:, None], column, column[:, None], column)
+
+    mixed = Rows.mixed([rows([1, 2]), rows([10, 20, 30, 40])], batches=2)
+    assert all(column.ravel().tolist() == [1, 10, 20, 2, 30, 40] for column in mixed)
+
+
 def test_running_moments_match_numpy():
     data, moments = np.random.default_rng(0).normal(1e4, 3, (100, 2)), RunningMoments(2)
     for part in np.split(data, [1, 8, 60]):
@@ -38,13 +47,21 @@ def test_running_moments_match_numpy():
     np.testing.assert_allclose([moments.mean, moments.variance], [data.mean(axis=0), data.var(axis=0)])
 
 
-def test_adam_matches_torchs():
-    ours, theirs = (torch.arange(6.0).reshape(2, 3).requires_grad_() for _ in range(2))
-    optimiser, reference = Adam("test", [ours], 0.1), torch.optim.Adam([theirs], 0.1)
-    for _ in range(20):
-        optimiser.minimise((ours.T @ ours).sin().sum())
+@pytest.mark.parametrize("captured", [False, True])
+@pytest.mark.parametrize("max_norm", [None, 3.0])
+def test_adam_matches_torchs(max_norm, captured):
+    def loss(weights, x):
+        return (x @ weights).tanh().square().sum()
+
+    ours, theirs = (torch.linspace(-1, 1, 6).reshape(2, 3).requires_grad_() for _ in range(2))
+    optimiser, reference = Adam("test", [ours], 0.1, max_norm), torch.optim.Adam([theirs], 0.1)
+    descend = optimiser.descent(lambda x: [loss(ours, x)])
+    for x in torch.randn(20, 5, 2, generator=torch.Generator().manual_seed(0)):
+        value = descend(x.numpy())[0] if captured else optimiser.minimise(loss(ours, x))
+        assert value == pytest.approx(loss(theirs, x).item(), abs=1e-4)
         reference.zero_grad()
-        (theirs.T @ theirs).sin().sum().backward()
+        loss(theirs, x).backward()
+        torch.nn.utils.clip_grad_norm_(theirs, max_norm or np.inf)
         reference.step()
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
@@ -52,7 +69,7 @@ def test_adam_matches_torchs():
 def test_the_actors_log_density_matches_torchs(furuta):
     torch.manual_seed(0)
     actor, obs = Actor(furuta.meaning(), SacSettings(algo="sac")), torch.randn(50, 7)
-    action, log_density = actor.policy(obs).squashed_sample()
+    action, log_density = actor.policy(obs).squashed(torch.randn(50, 1))
     features = actor.body(obs)
     exact = TransformedDistribution(Normal(actor.head(features), actor.log_spread(features).exp()), TanhTransform())
     torch.testing.assert_close(log_density, exact.log_prob(action).sum(-1), atol=2e-3, rtol=0)

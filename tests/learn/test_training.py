@@ -1,7 +1,10 @@
 import json
+import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -36,12 +39,42 @@ def test_a_time_limit_bootstraps_and_a_death_does_not(name, value):
 
 
 @pytest.mark.parametrize("target", ["furuta", "so101", "Hopper-v5"])
-def test_stopped_and_resumed_equals_uninterrupted(target):
+def test_stopped_and_resumed_on_any_number_of_cores_equals_uninterrupted(target):
     settings = config("envs = 4\neval_every = 500\nreplay_size = 1000\nupdates_per_step = 0.1")
     workflows.train(target, config=settings, steps=2000, seed=3, out="whole")
-    workflows.train(target, config=settings, steps=1300, seed=3, out="parts")
-    assert workflows.train(target, steps=2000, out="parts", resume=True)["steps"] == 2000
+    workflows.train(target, config=settings, steps=700, seed=3, threads=2, out="parts")
+    workflows.train(target, steps=1300, threads=1, out="parts", resume=True)
+    assert workflows.train(target, steps=2000, threads=2, out="parts", resume=True)["steps"] == 2000
     assert_same_run("whole", "parts")
+    assert not simulators()
+
+
+def simulators():
+    children = [pid for file in Path("/proc/self/task").glob("*/children") for pid in file.read_text().split()]
+    return [int(pid) for pid in children if "second_core" in Path(f"/proc/{pid}/cmdline").read_text()]
+
+
+def test_a_second_core_that_dies_is_named_and_the_run_resumes(monkeypatch):
+    settings = config("envs = 4\neval_every = 200\ncheckpoint_s = 1e-9\neval_share = 9")
+    with monkeypatch.context() as patch:
+        patch.setattr(Training, "_keep", lambda *_: os.kill(simulators()[0], signal.SIGKILL))
+        with pytest.raises(Fault, match="the simulator died: signal 9"):
+            workflows.train("Pendulum-v1", config=settings, steps=400, threads=2, out="parts")
+    workflows.train("Pendulum-v1", threads=1, out="parts", resume=True)
+    workflows.train("Pendulum-v1", config=settings, steps=400, out="whole")
+    assert_same_run("whole", "parts")
+
+
+def test_an_environment_that_only_this_process_knows_is_refused_a_second_core(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", replace(gymnasium.spec("Pendulum-v1"), id="Mine-v0"))
+    with pytest.raises(InputError, match="module:Env-v0, or use one thread"):
+        workflows.train("Mine-v0", steps=16, threads=2, out="run")
+    assert not Path("run").exists()
+
+
+def test_under_a_budget_evaluations_keep_to_their_share():
+    workflows.train("Pendulum-v1", config=config("eval_every = 160\neval_share = 0.5"), steps=1800, out="run")
+    assert [line["steps"] for line in Run.open(Path("run")).metric_lines()] == [160, 960, 1760, 1808]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -77,6 +110,19 @@ def test_a_nan_stops_training_at_once_and_the_last_good_checkpoint_stays():
     assert all(np.isfinite(array).all() for array in load_file("run/checkpoint.safetensors").values())
 
 
+@pytest.mark.parametrize(("name", "text", "steps"), [("TimesOut", "", 1), ("Dies", "", 3), ("Dies", "n_step = 2", 2)])
+def test_targets_span_three_steps_only_where_episodes_terminate(name, text, steps):
+    workflows.train(f"{PREFIX}{name}-v0", config=config(text), steps=32, out="run")
+    assert Training.load(Run.open(Path("run")))[0].learner.n_step == steps
+
+
+def test_only_observations_that_flicker_are_made_quiet():
+    workflows.train(f"{PREFIX}Touching-v0", config=config("n_step = 1\nenvs = 64"), steps=256, out="run")
+    sizes = Training.load(Run.open(Path("run")))[0].learner.actor.obs_scale * torch.tensor([1, 50, 1])
+    # A dense signal; a spike of 50 in a tenth of the steps; a flag that holds through an eighth of the episodes.
+    assert sizes.tolist() == pytest.approx([1, 0.04, 3], rel=0.35)
+
+
 def test_a_diverging_loss_is_named():
     with pytest.raises(Fault, match="loss became NaN"):
         workflows.train("Pendulum-v1", config=config("lr = 1e30"), steps=999, out="run")
@@ -109,11 +155,19 @@ def test_settings_come_from_defaults_then_robot_then_config_then_flags(folder):
         (f"{PREFIX}Switches-v0", "", "unsupported action space"),
         (f"{PREFIX}Camera-v0", "", "unsupported observation space"),
         ("CartPole-v1", 'algo = "sac"', "unsupported action space"),
+        ("furuta", 'device = "gpu"', '"device" is .gpu.'),
     ],
 )
 def test_bad_input_is_refused_before_a_run_is_made(target, text, words):
     with pytest.raises(InputError, match=words):
         workflows.train(target, config=config(text), out="run")
+    assert not Path("run").exists()
+
+
+def test_cuda_with_no_gpu_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(InputError, match='torch cannot use the device "cuda"'):
+        workflows.train("furuta", device="CUDA", out="run")
     assert not Path("run").exists()
 
 

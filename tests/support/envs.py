@@ -47,6 +47,12 @@ class Aim(Steady):
         return self.observe(), reward, False, False, {}
 
 
+class Touching(Steady):
+    def observe(self):
+        self.flag = self.flag if self.age else self.np_random.random() < 1 / 8
+        return np.float32([self.np_random.standard_normal(), 50 * (self.np_random.random() < 0.1), self.flag])
+
+
 for name, kind, limit, options in [
     ("TimesOut", Steady, 1, {}),
     ("Dies", Steady, 5, {"dies_at": 1}),
@@ -56,6 +62,7 @@ for name, kind, limit, options in [
     ("Switches", Steady, 5, {"actions": MultiBinary(3)}),
     ("Camera", Steady, 5, {"observations": Box(0, 255, (8, 8, 3), np.uint8)}),
     ("Aim", Aim, 5, {}),
+    ("Touching", Touching, 20, {"observations": Box(-np.inf, np.inf, (3,))}),
     ("Counting", Counting, 3, {}),
 ]:
     gymnasium.register(f"{name}-v0", kind, max_episode_steps=limit, kwargs=options)

@@ -5,10 +5,16 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
+QUICK = {"sac": "warmup_steps = 64\nbatch_size = 32", "replay-ac": "warmup_steps = 64", "ppo": "rollout_steps = 16"}
+
 
 def write_config(text):
     Path("config.toml").write_text(text)
     return "config.toml"
+
+
+def quick(algo, more=""):
+    return write_config(f'algo = "{algo}"\neval_episodes = 2\n{QUICK.get(algo, "")}\n{more}')
 
 
 def assert_same_run(one, other):

@@ -37,8 +37,6 @@ ALGORITHMS = {
     "replay-ac": Algorithm(ReplayAcSettings, ReplayAc),
     "qprop": Algorithm(QPropSettings, QProp),
 }
-ROBOT_DEFAULTS = {"eval_episodes": 32}
-"""A batch of robots costs little more than one, and a success rate needs many episodes."""
 
 
 def find_algorithm(name: object, source: str) -> Algorithm:
@@ -50,6 +48,10 @@ def find_algorithm(name: object, source: str) -> Algorithm:
 
 def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[str, Any]) -> Settings:
     """Defaults, then the robot file's `[train]` and `[train.ALGO]`, then the config file, then flags."""
+    return settings_from(target, user_layers(config, flags))
+
+
+def settings_from(target: Target, users: list[Layer]) -> Settings:
     discrete = target.robot is None and bool(make_batch(target, 1, 0).meaning.choices)
     layers: list[Layer] = [("the defaults", {"algo": "ppo" if discrete else "sac"})]
     tables: dict[str, Layer] = {}
@@ -58,8 +60,7 @@ def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[s
         tables = {key: (f"{source[:-1]}.{key}]", table) for key, table in train.items() if isinstance(table, dict)}
         for name, table in tables.items():
             merge(find_algorithm(name, source).settings, [(source, {"algo": name}), table])
-        layers += [("the defaults", ROBOT_DEFAULTS), (source, {k: v for k, v in train.items() if k not in tables})]
-    users = user_layers(config, flags)
+        layers.append((source, {key: value for key, value in train.items() if key not in tables}))
     source, name = next((source, layer["algo"]) for source, layer in reversed(layers + users) if "algo" in layer)
     algorithm = find_algorithm(name, source)
     own = [table for key, table in tables.items() if find_algorithm(key, source) is algorithm]
@@ -69,7 +70,8 @@ def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[s
         for key in layer.keys() - algorithm.settings.model_fields.keys():
             if takers := [other for other, each in ALGORITHMS.items() if key in each.settings.model_fields]:
                 raise InputError(f'{source}: "{key}" does not apply to {name}, only to {", ".join(takers)}.')
-    settings = merge(algorithm.settings, layers + own + users)
+    defaults: Layer = ("the defaults", algorithm.settings.for_robots if target.robot else {})
+    settings = merge(algorithm.settings, [defaults, *layers, *own, *users])
     for source, layer in users:
         for key in layer.keys() & settings.unused().keys():
             raise InputError(f'{source}: "{key}" would have no effect, because {settings.unused()[key]}. Remove it.')

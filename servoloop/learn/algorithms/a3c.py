@@ -5,27 +5,26 @@ A worker acts and works out its gradient on its own copy, which is a little old 
 
 import math
 import os
+import random
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from servoloop.controller.child import Child, Parent
 from servoloop.core.errors import Fault
 from servoloop.core.signals import StopRequest
-from servoloop.core.twin import Twin
 from servoloop.core.validation import Count, Threads
 from servoloop.learn.algorithms.a2c import A2c, A2cSettings
 from servoloop.learn.collector import Collector
 from servoloop.learn.commons import Commons
+from servoloop.learn.handover import hand_over, take_over
 from servoloop.learn.learner import Figures, WorkerLost
-from servoloop.learn.optimise import limit_threads
+from servoloop.learn.machine import limit_threads
 from servoloop.learn.settings import Envs
-from servoloop.robots import find_target
 
 LOOK_EVERY_S = 0.02
 
@@ -35,6 +34,12 @@ class A3cSettings(A2cSettings):
     threads: Threads = 2
     envs: Envs = 8
     """For each worker."""
+
+    @model_validator(mode="after")
+    def _on_the_cpu(self) -> Self:
+        if self.device != "cpu":
+            raise ValueError("a3c's workers share their weights in the CPU's memory. For a GPU, use a2c.")
+        return self
 
 
 class A3c(A2c):
@@ -68,30 +73,27 @@ class A3c(A2c):
             os.sched_setaffinity(0, self._cores)
 
     def _start(self) -> None:
-        settings, target = self.settings, self.collector.target
-        if hasattr(os, "sched_setaffinity"):  # The workers inherit it, so `threads` bounds the cores of them all.
+        settings = self.settings
+        if settings.workers > settings.threads and hasattr(os, "sched_setaffinity"):
+            # The workers inherit it, so `threads` bounds them all. Which cores is left to chance, for other runs' sake.
             self._cores = os.sched_getaffinity(0)
-            os.sched_setaffinity(0, sorted(self._cores)[: settings.threads])
-        name = target.robot.folder.resolve() if target.robot else target.name.name
-        twin = target.robot.twin.model_dump_json() if target.robot and target.robot.twin else ""
+            os.sched_setaffinity(0, random.sample(sorted(self._cores), min(settings.threads, len(self._cores))))
         with tempfile.TemporaryDirectory() as folder:  # The mappings outlive the file.
-            Path(folder, "twin").write_text(twin)
+            hand_over(self.collector.target, Path(folder))
             Path(folder, "steps").write_text(str(self.collector.steps))
             self._commons = Commons(self, settings.workers, f"{folder}/commons")
             self._commons.publish()
             self._commons.steps[0] = self.collector.steps
             for index in range(settings.workers):
-                arguments = (folder, name, settings.model_dump_json(), str(index))
+                arguments = (folder, settings.model_dump_json(), str(index))
                 self._workers.append(Child(f"a3c worker {index}", "servoloop.learn.algorithms.a3c_worker", *arguments))
             for worker in self._workers:
                 worker.wait_until_ready(StopRequest())
 
 
-def work(parent: Parent, folder: str, name: str, settings_json: str, number: str) -> None:
+def work(parent: Parent, folder: str, settings_json: str, number: str) -> None:
     """A worker: copy the shared weights, play a rollout, and apply its gradient to the shared weights."""
-    settings, index, target = A3cSettings.model_validate_json(settings_json), int(number), find_target(name)
-    if target.robot and (twin := Path(folder, "twin").read_text()):
-        target = replace(target, robot=replace(target.robot, twin=Twin.model_validate_json(twin)))
+    settings, index, target = A3cSettings.model_validate_json(settings_json), int(number), take_over(Path(folder))
     limit_threads(1)
     seed = settings.seed + ((index + 1) << 40) + int(Path(folder, "steps").read_text())
     torch.manual_seed(seed)

@@ -17,12 +17,12 @@ from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault
 from servoloop.core.validation import Count, NonNegative, Positive, Share
 from servoloop.learn import estimators
-from servoloop.learn.checkpoint import Saved
 from servoloop.learn.collector import Collector
 from servoloop.learn.distributions import Distribution
 from servoloop.learn.learner import Figures, Learner
 from servoloop.learn.networks import Actor, value_network
 from servoloop.learn.normalise import ReturnScale, RunningMoments
+from servoloop.learn.saved import Saved
 from servoloop.learn.settings import Envs, Layers, Settings
 from servoloop.sim.envs import Step
 
@@ -43,6 +43,8 @@ class OnlineSettings(Settings):
     def _one_stream(self) -> Self:
         if self.envs != 1:
             raise ValueError("online learns from one stream of single transitions, so envs must be 1. Use a2c.")
+        if self.device != "cpu":
+            raise ValueError("online learns from single transitions, which a GPU only slows down. For a GPU, use a2c.")
         return self
 
 
@@ -90,7 +92,7 @@ class Online(Learner):
 
     def play(self, actor_too: bool = True) -> Figures:
         obs, age = self.collector.obs, int(self.collector.ages[0])
-        policy = self.actor.policy(self.actor.normalise(torch.from_numpy(obs)))
+        policy = self.actor.policy(self.actor.normalise(obs))
         raw = policy.sample().detach()
         step = self.collector.step(policy.action(raw).numpy())
         self.return_scale.update(step.reward, step.ended)
@@ -99,7 +101,7 @@ class Online(Learner):
     def learn(self, obs: Array, policy: Distribution | None, raw: Tensor, step: Step, age: int) -> Figures:
         """From one transition, with a batch axis of 1. With no `policy`, only V learns."""
         settings = self.settings
-        values = self.critic(self.actor.normalise(torch.from_numpy(np.concatenate([obs, step.next_obs]))))
+        values = self.critic(self.actor.normalise(np.concatenate([obs, step.next_obs])))
         now, then = values.detach().numpy()
         reward = step.reward * self.return_scale.scale
         error = float(estimators.td_errors(reward, now, then, step.terminated, settings.gamma)[0])

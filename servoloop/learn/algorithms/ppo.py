@@ -1,8 +1,12 @@
 """Proximal policy optimisation: several passes over each rollout, with the change in the policy clipped."""
 
+import numpy as np
 import torch
+from torch import Tensor
 
+from servoloop.core.arrays import Array
 from servoloop.core.validation import Count, Positive
+from servoloop.learn.capture import Captured
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Figures
 from servoloop.learn.losses import clipped_loss, standardiser, step_weights
@@ -24,21 +28,46 @@ class Ppo(OnPolicy):
 
     def __init__(self, settings: PpoSettings, collector: Collector) -> None:
         super().__init__(settings, collector, settings.rollout_steps)
+        self._values = Captured(lambda obs: [self.value(self.actor.normalise(obs))], self.actor.device)
+        self._descend = self.optimisers["actor"].descent(self._actor_loss)
+        fits_apart = settings.needs_values and not self._shared
+        self._fit = self.optimisers["critic"].descent(self._value_loss) if fits_apart else None
 
     def update(self, rollout: Rollout) -> Figures:
-        settings, raw, weights = self.settings, torch.from_numpy(rollout.raw), step_weights(self.settings, rollout)
-        for epoch in range(settings.epochs):
-            with torch.no_grad():
-                judged = self.judge(rollout)  # Afresh for each pass, since V has moved.
-                if epoch == 0:
-                    old_log_density = judged.policy.log_density(raw)
-            advantages = torch.tensor(judged.advantages).float()
+        settings, weights = self.settings, step_weights(self.settings, rollout)
+        obs, raw = (each.reshape(-1, *each.shape[2:]) for each in (rollout.obs, rollout.raw))
+        with torch.no_grad():
+            policy = self.actor.policy(self.actor.normalise(obs))
+            old_log_density = policy.log_density(torch.as_tensor(raw, device=policy.device)).cpu().numpy()
+        for _ in range(settings.epochs):
+            # Afresh for each pass, since V has moved.
+            estimated, targets = self.estimate(rollout, self._value_of(rollout.obs), self._value_of(rollout.next_obs))
+            advantages = torch.tensor(estimated).float()
             shift, scale = standardiser(advantages) if settings.standardise else (0.0, 1.0)
-            columns = (judged.obs, raw, old_log_density, (advantages - shift) * scale * weights, judged.targets)
-            order = torch.randperm(weights.numel())
-            batches = (torch.split(column.flatten(0, 1)[order], settings.batch_size) for column in columns)
-            for obs, taken, old, advantage, target in zip(*batches, strict=True):
-                policy, values = self.forward(obs)
-                loss = clipped_loss(policy.log_density(taken), old, advantage, settings.clip)
-                figures = self.descend(policy, loss, values - target)
-        return figures
+            weighted = ((advantages - shift) * scale * weights).numpy()
+            order = torch.randperm(len(obs)).numpy()
+            columns = [
+                each[order] for each in (obs, targets.astype("f").ravel(), raw, old_log_density, weighted.ravel())
+            ]
+            for first in range(0, len(obs), settings.batch_size):
+                batch = [each[first : first + settings.batch_size] for each in columns]
+                _, entropy, value_loss = self._descend(*batch)
+                if self._fit:
+                    (value_loss,) = self._fit(*batch[:2])
+        return {"value_loss": value_loss, "entropy": entropy}
+
+    def _actor_loss(self, obs: Tensor, target: Tensor, raw: Tensor, old: Tensor, advantage: Tensor) -> list[Tensor]:
+        """On a shared trunk it takes in V's loss."""
+        features = self.actor.body(self.actor.normalise(obs))
+        policy = self.actor.distribution(features)
+        loss, entropy = self.regularised(
+            policy, clipped_loss(policy.log_density(raw), old, advantage, self.settings.clip)
+        )
+        value_loss = (self.critic(features) - target).square().mean() if self._shared else loss.new_zeros(())
+        return [loss + self.settings.value_weight * value_loss, entropy, value_loss]
+
+    def _value_loss(self, obs: Tensor, target: Tensor) -> list[Tensor]:
+        return [(self.value(self.actor.normalise(obs)) - target).square().mean()]
+
+    def _value_of(self, obs: Array) -> Array:
+        return np.array(self._values(obs.reshape(-1, obs.shape[-1]))[0].cpu().numpy()).reshape(obs.shape[:-1])

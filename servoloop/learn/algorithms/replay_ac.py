@@ -3,8 +3,8 @@
 from typing import Annotated
 
 from pydantic import Field
-from torch import Tensor
 
+from servoloop.core.arrays import Array
 from servoloop.core.validation import Count, NonNegative, Positive, Share, Whole
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Figures
@@ -33,13 +33,11 @@ class ReplayAc(OffPolicy):
         super().__init__(settings, collector, critics=1)
         self.actor_optimiser = Adam("actor", self.actor.parameters(), settings.actor_lr)
 
-    def next_value(self, next_obs: Tensor) -> Tensor:
-        return self.q.sampled_value(self.actor.policy(next_obs), next_obs)
-
-    def improve_actor(self, obs: Tensor) -> Figures:
+    def improve_actor(self, obs: Array) -> Figures:
         # The stored action came from an older policy, so following its score would be biased.
-        policy = self.actor.policy(obs)
-        loss = fresh_action_loss(policy, self.q.at(policy, obs), self.settings.action_samples, standardise=True)
+        normalised = self.actor.normalise(obs)
+        policy = self.actor.policy(normalised)
+        loss = fresh_action_loss(policy, self.q.at(policy, normalised), self.settings.action_samples, standardise=True)
         entropy = policy.entropy().mean()
         self.actor_optimiser.minimise(loss - self.settings.entropy * entropy + saturation_loss(policy))
         return {"entropy": entropy.item()}

@@ -1,6 +1,7 @@
 """Adaptation: goes on training a run's actor and critics from a mix of the robot's steps and simulated ones."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -21,10 +22,12 @@ from servoloop.export import read_weights
 from servoloop.learn.algorithms import resolve_settings
 from servoloop.learn.algorithms.online import Online
 from servoloop.learn.algorithms.sac import Sac
-from servoloop.learn.checkpoint import restore_module, save_checkpoint
-from servoloop.learn.conversion import convert
-from servoloop.learn.real_steps import LogFollower
-from servoloop.learn.replay import Batch, Replay
+from servoloop.learn.checkpoint import save_checkpoint
+from servoloop.learn.finetune.conversion import convert
+from servoloop.learn.finetune.real_steps import LogFollower
+from servoloop.learn.off_policy import MOST_AT_ONCE
+from servoloop.learn.replay import Replay, Rows
+from servoloop.learn.saved import restore_module
 from servoloop.learn.training import Training
 from servoloop.sim.envs import Step
 
@@ -87,10 +90,8 @@ class Adaptation:
         """Train in the simulator for so many steps, by the run's own recipe."""
         recipe, owed = self._sac.settings, 0.0
         for _ in range(0, steps, recipe.envs):
-            self._sac.collect()
             whole, owed = divmod(owed + recipe.envs * recipe.updates_per_step, 1)
-            for _ in range(int(whole)):
-                self._update(real_share if self.real else 0.0)
+            self._sac.collect(meanwhile=partial(self._update, real_share if self.real else 0.0, int(whole)))
 
     def replay_once(self) -> bool:
         """Without a twin: learn from one batch. False when the robot's steps have had their share of updates."""
@@ -121,7 +122,9 @@ class Adaptation:
         return cast(Sac, self.training.learner)
 
     def _begin(self, source: Run) -> Training:
-        training, state = Training.load(source, {"threads": self.settings.threads}, self.run.target())
+        machine = self.settings.model_dump(include={"threads", "device"})
+        stays = source.record.settings["algo"] == self.settings.algo
+        training, state = Training.load(source, machine if stays else {}, self.run.target())
         if source.folder == self.run.folder:
             self.updates, self.version = state["adaptation"]["updates"], state["adaptation"]["version"]
             return training
@@ -130,12 +133,12 @@ class Adaptation:
         tasks = {(each.folder / "robot" / "task.py").read_bytes() for each in (source, self.run)}
         # Critics of another algorithm, or of another reward, are fitted anew.
         if training.settings.algo != self.settings.algo or (len(tasks) > 1 and training.collector.simulates):
-            training = convert(training, self.settings.algo)
+            training = convert(training, self.settings.algo, machine)
         torch.manual_seed(self.settings.seed)
         return training
 
     def _begin_from_scratch(self) -> Training:
-        target, chosen = self.run.target(), self.settings.model_dump(include={"algo", "seed", "threads"})
+        target, chosen = self.run.target(), self.settings.model_dump(include={"algo", "seed", "threads", "device"})
         training = Training(target, resolve_settings(target, None, chosen), simulates=False)
         write_atomically(self.run.policy, training.export(training.learner.actor.state_dict()).data)
         return training
@@ -160,13 +163,15 @@ class Adaptation:
         if isinstance(learner, Sac):
             learner.reward_moments.update(found.reward)
 
-    def _update(self, real_share: float) -> None:
+    def _update(self, real_share: float, count: int = 1) -> None:
         sac, recipe = self._sac, self._sac.settings
         real = round(recipe.batch_size * real_share)
         sizes = ((self.real, real), (sac.q.replay, recipe.batch_size - real))
-        parts = [replay.sample(size, recipe.n_step, recipe.gamma, sac.q.rng) for replay, size in sizes if size]
-        sac.update(Batch(*map(torch.cat, zip(*parts, strict=True))))
-        self.updates += 1
+        for first in range(0, count, MOST_AT_ONCE):
+            batches = min(MOST_AT_ONCE, count - first)
+            parts = [each.sample(batches * n, sac.n_step, recipe.gamma, sac.q.rng) for each, n in sizes if n]
+            sac.update(Rows.mixed(parts, batches))
+        self.updates += count
 
     def _learn_online(self, online: Online, found: Transitions, actions: Array, row: slice) -> None:
         obs, cut = found.obs[row], found.cut[row]
@@ -174,7 +179,7 @@ class Adaptation:
             online.traces["actor"].caution = self.settings.online_caution
         else:
             online.return_scale.update(found.reward[row], cut)
-        policy = online.actor.policy(online.actor.normalise(torch.from_numpy(obs)))
+        policy = online.actor.policy(online.actor.normalise(obs))
         raw = torch.as_tensor(actions[row], dtype=torch.float32).clamp(-NEARLY_ONE, NEARLY_ONE).atanh()
         online.learn(
             obs, policy, raw, Step(found.next_obs[row], found.reward[row], found.terminated[row], cut, cut), self._age

@@ -13,8 +13,8 @@ from servoloop.controller.policy import Policy
 from servoloop.controller.recorder import COMMIT_EVERY_S
 from servoloop.core.files import write_atomically
 from servoloop.core.run import Run
-from servoloop.learn.adaptation import Adaptation
-from servoloop.learn.thinking import Thinker
+from servoloop.learn.finetune.adaptation import Adaptation
+from servoloop.learn.finetune.thinking import Thinker
 from servoloop.sim.identify import unidentifiable
 
 ROUND_S = 0.5
@@ -79,6 +79,7 @@ class _Process:
 
 
 def learn(parent: Parent, source: str, folder: str, settings: str) -> None:
+    os.nice(5)  # Where the loop may not have real-time priority, it must still come first.
     process = _Process(
         parent,
         Run.open(Path(source)) if source else None,
@@ -86,7 +87,6 @@ def learn(parent: Parent, source: str, folder: str, settings: str) -> None:
         FinetuneSettings.model_validate_json(settings),
     )
     process.adaptation.save()
-    os.nice(5)  # Where the loop may not have real-time priority, it must still come first.
     parent.ready("twin" if process.has_twin else "")
     with suppress(_Dismissed):
         process.serve()

@@ -12,7 +12,7 @@ from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
 from servoloop.core.steps import Steps
 from servoloop.core.twin import Twin
-from servoloop.learn.adaptation import Adaptation
+from servoloop.learn.finetune.adaptation import Adaptation
 from servoloop.sim.evaluation import Score, score
 from servoloop.sim.identify import identify
 
@@ -24,12 +24,14 @@ CONFIRMING_EPISODES = 96
 GATE_RATE = 0.96
 CHECKS = 6
 """Evaluations within the least practice."""
-MOST_PRACTICE = 3
+MOST_PRACTICE = 2
 MOST_REAL = 0.6
 SHARE_PER_ERROR = 3.0
 SHARE_PER_SURPRISE = 0.1
 SAME_ROBOT = 0.8
 """Simulated steps are kept while the last twin's values lie within this many priors of the new one's."""
+UNLIKE = 5.0
+"""A robot is unlike its model if the twin predicts it this many times better."""
 
 
 @dataclass(frozen=True)
@@ -73,24 +75,28 @@ class Thinker:
             return Verdict(note=str(error))
         twin.save(run.twin)
         earlier = adaptation.robot.twin
-        adaptation.move_into(twin, forget=earlier is None or earlier.distance(twin) > SAME_ROBOT)
+        is_new = earlier is None or earlier.distance(twin) > SAME_ROBOT
+        adaptation.move_into(twin, forget=is_new)
         best = Policy.load(run.policy)
         holder = self._judge(best.act, None)
         failed = {each.version for each in log.episodes() if each.phase == "policy" and not each.success}
         note = f"the twin predicts to {twin.error_after:.3f} (the model to {twin.error_before:.3f})"
         vouched = [best.manifest.version] * holder.passes
-        if holder.passes and best.manifest.version not in failed:
-            self._vouched.update(vouched)
+        self._vouched.update(vouched)
+        # A policy may get by on a robot that it was not trained for, and still have much to gain.
+        serves = holder.passes and best.manifest.version not in failed
+        if serves and not (is_new and twin.error_before > UNLIKE * twin.error_after):
             return Verdict(vouched=vouched, note=f"{note}, and the best policy succeeds in it")
 
-        share = real_share(adaptation.settings.real_share, twin, len((self._vouched | set(vouched)) & failed))
+        share = real_share(adaptation.settings.real_share, twin, len(self._vouched & failed))
         top = self._practise(share)
         note += (
             f"; after practice a policy scores {top.score.return_mean:.1f} there, {top.score.success_rate:.0%} success"
         )
         # If the twin likes the best policy and the robot does not, any policy that the twin likes deserves a trial.
         noise = 2 * math.hypot(top.score.return_std, holder.score.return_std) / math.sqrt(GATE_EPISODES)
-        if not (top.passes or (top.rank > holder.rank and top.score.return_mean > holder.score.return_mean + noise)):
+        gains = top.rank > holder.rank and top.score.return_mean > holder.score.return_mean + noise
+        if not (gains or (top.passes and not serves)):
             return Verdict(vouched=vouched, note=f"{note}, which is no better")
         write_atomically(run.candidate, adaptation.export(top.weights))
         vouched += [adaptation.version] * top.passes

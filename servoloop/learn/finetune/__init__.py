@@ -1,0 +1,1 @@
+"""The learner's side of fine-tuning on a robot."""
