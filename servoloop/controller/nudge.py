@@ -17,7 +17,11 @@ MARGIN_SHARE = 0.08
 """The joint has clearly moved once it has gone this share of its travel margin."""
 
 
-def nudge(spec: RobotSpec, index: int, stepper: Stepper) -> Iterator[Array]:
+class Held(Exception):
+    """The joint did not clearly move, and a hand may be why."""
+
+
+def nudge(spec: RobotSpec, index: int, stepper: Stepper, may_be_held: bool = False) -> Iterator[Array]:
     """Yields the action for each tick, and looks at the stepper's history after it."""
     actuator, action = spec.actuators[index], np.zeros_like(stepper.applied)
     assert actuator.travel and actuator.sensor
@@ -43,10 +47,14 @@ def nudge(spec: RobotSpec, index: int, stepper: Stepper) -> Iterator[Array]:
     for _ in range(ticks):
         yield -action
     back = way * (state() - turned)
-    if max(abs(out[2]), abs(back[2])) <= least:
+    is_reversed = out[0] <= -far and out[1] < back[1]
+    still = max(abs(out[2]), abs(back[2])) <= least
+    if may_be_held and (still or not is_reversed):
+        raise Held(actuator.name)
+    if still:
         if actuator.travel.sway:  # Such a joint is light and level. Another may just be stiff.
             raise PlantFault(
                 f'stall: "{actuator.name}" does not move when nudged. It is jammed, or its encoder is dead'
             )
-    elif out[0] <= -far and out[1] < back[1]:
+    elif is_reversed:
         raise PlantFault(f'reversed motor: "{actuator.name}" moves against its command. Run `calibrate`')

@@ -5,9 +5,11 @@ from servoloop.controller.explore import Explorer
 from servoloop.controller.zero import find_zero
 from servoloop.core.errors import Fault, InputError, Interrupted
 from servoloop.core.plant import PlantFault
+from servoloop.core.robot import Robot
 from servoloop.core.steps import Ending, Phase
 from servoloop.hardware.link_frames import Kind, Status
 from servoloop.sim.emulator.preset import load_preset
+from tests.support.commands import edit
 from tests.support.rigs import Bench
 
 
@@ -115,6 +117,35 @@ def test_a_reversed_motor_is_found_by_a_nudge_before_it_can_run_away(furuta, pol
     bench.clock.sleep_until(bench.clock.now() + 3)
     assert bench.board.is_off
     assert abs(bench.board.rig.data.qpos[0]) < 1
+
+
+def test_a_robot_that_is_reset_by_hand_is_nudged_too_and_then_put_back(folder, policy):
+    edit(folder / "robot.toml", "[episode]", "[episode]\nreset_by_hand = true")
+    robot = Robot.load(folder)
+    with pytest.raises(Fault, match='reversed motor: "motor"'):
+        (bench := Bench(robot, reversed=["motor"])).episode(policy.act)
+    assert bench.board.is_off
+    assert not bench.board.rig.hardest_strike
+    bench = Bench(robot)
+    assert [bench.episode(policy.act).success for _ in range(2)] == [True, True]
+    assert bench.board.count(Kind.ARM) == 3
+    first = next(row for row in bench.rows if row.phase == Phase.POLICY)
+    assert np.abs(first.value).max() < 0.02
+    ticks = [row.tick for row in bench.rows if row.episode == 1]
+    assert ticks == sorted(set(ticks))
+    assert {row.episode for row in bench.rows} == {1, 2}
+
+
+def test_a_hand_that_holds_the_joint_is_asked_to_let_go_and_hides_no_reversed_motor(folder, policy):
+    edit(folder / "robot.toml", "[episode]", "[episode]\nreset_by_hand = true")
+    bench, said = Bench(Robot.load(folder), reversed=["motor"]), []
+    rig, step = bench.board.rig, bench.board.rig.step
+    rig.step = lambda: (step(), len(said) < 2 and rig.hold_by_hand())
+    bench.loop.say = said.append
+    with pytest.raises(Fault, match="reversed motor"):
+        bench.episode(policy.act)
+    assert '"motor" did not move' in said[1]
+    assert bench.board.is_off
 
 
 @pytest.mark.parametrize(("sensor", "words"), [(0, 'stall: "motor"'), (1, 'dead encoder: "pendulum"')])

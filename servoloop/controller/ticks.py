@@ -1,0 +1,185 @@
+"""The ticks of the real-time loop: read, guard, write and record, and stop the robot on every way out."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from servoloop.controller.realtime import Ticker
+from servoloop.core.arrays import Array
+from servoloop.core.clock import Clock
+from servoloop.core.errors import Fault, describe
+from servoloop.core.guard import Trip
+from servoloop.core.plant import Plant, PlantFault, Readings
+from servoloop.core.robot import Robot
+from servoloop.core.stepper import Stepper
+from servoloop.core.steps import Ending, Phase, Row
+
+BRAKE_S = 0.14
+"""How long a sudden stop brakes before it disarms. With no braking, a fast joint coasts into its stop."""
+LONGEST_BRAKE_S = 0.5
+"""A weak or laden joint that would still strike its stop is braked for up to this long."""
+THE_ROBOT = np.ones(1, dtype=bool)
+
+
+class Ticks:
+    """`record` gets each tick's Row and must neither wait nor raise. `check` runs each tick, and raises to stop."""
+
+    def __init__(
+        self, robot: Robot, plant: Plant, clock: Clock, record: Callable[[Row], None], check: Callable[[], None]
+    ) -> None:
+        self._spec, self._stepper = robot.spec, Stepper(robot, 1)
+        self._plant, self._clock, self._record, self._check = plant, clock, record, check
+        self.ticker = Ticker(clock, robot.spec.period_s)
+        self.steps = 0
+        self.episodes_begun = 0
+        self.armed_s = 0.0
+        self._version = self._first_tick = 0
+        self._armed = False
+        self._unchecked = [index for index, each in enumerate(robot.spec.actuators) if each.travel]
+        """The drives whose direction is still to be seen."""
+        self.readings: Readings
+        self._row: Row | None = None  # The last tick's, which waits for its outcome.
+
+    def rest(self, until: Callable[[], bool]) -> None:
+        """Wait disarmed, still watching the link, the stop switch and all that `check` watches."""
+        pace = Ticker(self._clock, self._spec.period_s)
+        while not until():
+            self._check()
+            pace.wait()
+            self._plant.read()
+
+    def _number_next(self, version: int) -> None:
+        """Rows from now on are of a new episode, and of this policy version."""
+        self.episodes_begun += 1
+        self._version, self._first_tick = version, 0
+
+    @contextmanager
+    def _arming(self) -> Iterator[None]:
+        self._check()
+        armed_at = self._clock.now()
+        try:
+            self._plant.arm()
+            self._armed = True
+            self._begin()
+            yield
+            self._send(Phase.RESET, np.zeros_like(self._stepper.applied))
+        except BaseException as error:
+            self._stop_suddenly(error)
+            raise
+        else:
+            self._plant.disarm()
+        finally:
+            self._armed = False
+            self.armed_s += self._clock.now() - armed_at
+            self._first_tick += self.ticker.tick + 2  # Should this episode be armed again, its ticks show a gap.
+            self._flush()
+
+    def _stop_suddenly(self, error: BaseException) -> None:
+        try:
+            if self._row and self._row.phase in (Phase.POLICY, Phase.EXPLORE):
+                self._row.ended = self._row.ended or Ending.STOPPED
+            # Braking needs readings and directions that can be trusted.
+            blind = (
+                isinstance(error, PlantFault)
+                or bool(self._unchecked)
+                or self._stepper.guard.trips[0] in (Trip.STALE, Trip.STALL)
+            )
+            with suppress(Fault):
+                if self._row and not blind:
+                    self._brake()
+                elif self._row and not isinstance(error, PlantFault):
+                    self._plant.write(self._stepper.command(np.zeros_like(self._stepper.applied)))
+        finally:
+            try:
+                self._plant.disarm()
+            except PlantFault as unconfirmed:
+                left = (
+                    "Feetech servos keep their last goal"
+                    if self._spec.bus.kind == "feetech"
+                    else "the watchdog is left to stop it"
+                )
+                cause = describe(error) if str(error) == str(unconfirmed) else f"{describe(error)}; then {unconfirmed}"
+                raise PlantFault(f"{cause}. The stop was not confirmed, so {left}") from unconfirmed
+
+    def _begin(self) -> None:
+        self.ticker.restart()
+        while (readings := self._read()) is None:
+            self.ticker.miss()
+        self.readings = readings
+        self._stepper.restart(readings, THE_ROBOT)
+
+    def _brake(self) -> None:
+        """Oppose the motion until little is left. It runs none of the user's code."""
+        stepper, began = self._stepper, self._clock.now() - self._spec.period_s / 2
+        while (spent_s := self._clock.now() - began) < LONGEST_BRAKE_S:
+            if spent_s > BRAKE_S and not stepper.guard.would_strike(stepper.history):
+                return
+            if (commands := stepper.guard.brake(stepper.history)) is None:
+                return
+            stepper.applied = commands
+            self._plant.write(commands)
+            self._note(Phase.BRAKE, commands)
+            if not self._take(self._read()):
+                return
+
+    def _send(self, phase: Phase, proposed: Array) -> Row:
+        applied = self._stepper.command(proposed)
+        self._plant.write(applied)
+        row = self._note(phase, proposed)
+        self._raise_trip()
+        return row
+
+    def _sense(self) -> None:
+        """Wait for the next tick that brings a fresh reading."""
+        while True:
+            fresh = self._take(self._read())
+            self._raise_trip()
+            self._check()
+            if not fresh:
+                self.ticker.miss()
+            self.ticker.check()
+            if fresh:
+                return
+            if self._armed:
+                self._stepper.applied = self._stepper.guard.coast(self._stepper.history, self._stepper.applied)
+                self._plant.write(self._stepper.applied)
+
+    def _read(self) -> Readings | None:
+        self.ticker.wait()
+        return self._plant.read()
+
+    def _take(self, readings: Readings | None) -> bool:
+        if readings is None or not self._stepper.sense(readings):
+            return False
+        self.readings = readings
+        return True
+
+    def _raise_trip(self) -> None:
+        if self._stepper.guard.trips[0]:
+            raise Fault(self._stepper.guard.cause())
+
+    def _note(self, phase: Phase, proposed: Array) -> Row:
+        self._flush()
+        readings, stepper = self.readings, self._stepper
+        self._row = Row(
+            episode=self.episodes_begun,
+            tick=self._first_tick + self.ticker.tick,
+            phase=phase,
+            policy_version=self._version,
+            time_s=float(readings.time_s[0]),
+            late_us=round(self.ticker.late_us, 1),
+            count=readings.counts[0].tolist(),
+            value=readings.values[0].tolist(),
+            goal=stepper.history.goal[0].tolist(),
+            proposed=proposed[0].tolist(),
+            applied=stepper.applied[0].tolist(),
+            in_force=readings.in_force[0].tolist(),
+        )
+        return self._row
+
+    def _flush(self) -> None:
+        if self._row:
+            self._record(self._row)
+            self.steps += 1
+        self._row = None
