@@ -7,8 +7,10 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.plain
 	$(BIN)/servoloop demo
 
+# The tests that run in real time, or start Ray, get the machine to themselves.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --ignore=tests/firmware --ignore=tests/workflows
+	$(BIN)/pytest -q tests/firmware tests/workflows
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

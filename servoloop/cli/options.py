@@ -14,6 +14,7 @@ from servoloop.core.errors import InputError
 COMMANDS: dict[str, Callable[..., workflows.Result]] = {
     "demo": workflows.demo,
     "train": workflows.train,
+    "sweep": workflows.sweep,
     "export": workflows.export,
     "eval": workflows.evaluate,
     "emulate": workflows.emulate,

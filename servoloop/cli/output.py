@@ -34,10 +34,25 @@ def _word(value: Any) -> str:
         return _indented(as_text(value).splitlines())
     if isinstance(value, dict):
         return ", ".join(f"{key} {_word(item)}" for key, item in value.items())
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return _indented(_table(value))
     if isinstance(value, list):
         words = [_word(item) for item in value]
         return _indented(words) if any(" " in word for word in words) else ", ".join(words)
     return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def _table(rows: list[dict[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for row in rows for key, value in row.items() if value is not None)
+    columns = [[key, *(_cell(row.get(key)) for row in rows)] for key in keys]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {item}" for key, item in value.items())
+    return "" if value is None else _word(value)
 
 
 def _indented(lines: list[str]) -> str:

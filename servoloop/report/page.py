@@ -25,7 +25,7 @@ MOST_DETAILED = 6
 FILM_BYTES = 5_000_000
 MOST_VERSIONS = 50
 TRACE_STEPS = 1_500
-BUDGET_KEYS = {"seed", "steps", "seconds", "threads"}
+BUDGET_KEYS = {"seed", "steps", "seconds", "threads", "device"}
 
 
 def build_page(runs: Sequence[Run]) -> str:
@@ -43,6 +43,7 @@ def build_page(runs: Sequence[Run]) -> str:
     templates.filters["figure"] = lambda value, form=".1f": "–" if value is None else format(value, form)
     return templates.get_template("page.html.j2").render(
         rows=[_row(run, summarise(episodes[name]) if (name := str(run.folder)) in episodes else {}) for run in runs],
+        rankings={str(run.folder): ranking for run in runs if (ranking := run.result().get("ranking"))},
         curves=plots.learning_curves(groups) if groups else None,
         returns=plots.episode_returns(played) if played else None,
         sections=sections,

@@ -15,15 +15,22 @@ Port = Annotated[str, "a serial device, `emulator` or `emulator:PRESET`"]
 PolicyFile = Annotated[str | Path, "a policy file, such as RUN/policy.onnx"]
 PolicyTarget = Annotated[str | Path | None, "the robot folder or Gymnasium id, if it cannot be found from the policy"]
 Calibration = Annotated[str | Path | None, "a calibration file, from `calibrate` or from LeRobot"]
+TargetName = Annotated[str | Path, "a bundled robot, a robot folder or a Gymnasium id"]
 RobotName = Annotated[str | Path, "a bundled robot or a robot folder"]
 Via = Annotated[str | None, 'a command that reaches the robot\'s computer, such as "ssh pi@robot"']
 Resume = Annotated[bool, "continue the run that --out names"]
 Seed = Annotated[int | None, "the random seed (default: 0)"]
 Threads = Annotated[int | None, "the most cores to learn on (default: 1)"]
+Device = Annotated[str | None, "where the networks learn: cpu (the default) or cuda"]
 Yes = Annotated[bool, "the robot is clear and at its start pose: arm without asking"]
 
 
-def demo(*, out: Out = None, seed: Seed = None, threads: Threads = None) -> Result:
+def demo(
+    *,
+    out: Out = None,
+    seed: Seed = None,
+    threads: Annotated[int | None, "the most cores to learn on (default: 2)"] = None,
+) -> Result:
     """Train the furuta pendulum, deploy it, see it fail on a worn rig, and fine-tune it there."""
     from servoloop.workflows.demonstration import run_demo
 
@@ -31,7 +38,7 @@ def demo(*, out: Out = None, seed: Seed = None, threads: Threads = None) -> Resu
 
 
 def train(
-    target: Annotated[str | Path, "a bundled robot, a robot folder or a Gymnasium id"],
+    target: TargetName,
     /,
     *,
     algo: Annotated[
@@ -42,6 +49,7 @@ def train(
     steps: Annotated[int | None, "stop after this many steps"] = None,
     seconds: Annotated[float | None, "stop after this much wall time, start-up aside"] = None,
     threads: Threads = None,
+    device: Device = None,
     twin: Annotated[str | Path | None, "train about the robot that `identify` or `finetune` fitted in this run"] = None,
     tensorboard: Annotated[bool, "also write the metrics for TensorBoard, in RUN/tensorboard"] = False,
     out: Out = None,
@@ -50,8 +58,24 @@ def train(
     """Learn in simulation, and leave RUN/policy.onnx. With no budget, stop when success holds."""
     from servoloop.workflows.training import run_train
 
-    flags = {"algo": algo, "seed": seed, "steps": steps, "seconds": seconds, "threads": threads}
+    flags = {"algo": algo, "seed": seed, "steps": steps, "seconds": seconds, "threads": threads, "device": device}
     return run_train(target, config, flags, out, resume, twin, tensorboard)
+
+
+def sweep(
+    target: TargetName,
+    /,
+    *,
+    config: Annotated[str | Path | None, "a TOML file of seeds and settings"] = None,
+    address: Annotated[str | None, "join the Ray cluster at HOST:PORT, or `auto` (default: start Ray here)"] = None,
+    threads: Annotated[int | None, "the most cores for a local Ray (default: all)"] = None,
+    out: Out = None,
+    resume: Resume = False,
+) -> Result:
+    """Train many seeds and settings on Ray, stop the weak ones early, and leave the best policy and a report."""
+    from servoloop.workflows.sweeping.sweep import run_sweep
+
+    return run_sweep(target, config, address, threads, out, resume)
 
 
 def export(
@@ -140,6 +164,7 @@ def finetune(
     config: Config = None,
     seed: Seed = None,
     threads: Threads = None,
+    device: Device = None,
     calibration: Calibration = None,
     yes: Yes = False,
     out: Out = None,
@@ -149,7 +174,7 @@ def finetune(
     from servoloop.core.validation import user_layers
     from servoloop.workflows.finetuning import Connection, Finetuning
 
-    flags = {"algo": algo, "robot_seconds": robot_seconds, "seed": seed, "threads": threads}
+    flags = {"algo": algo, "robot_seconds": robot_seconds, "seed": seed, "threads": threads, "device": device}
     layers = user_layers(config, flags | {"data": [str(each) for each in data] or None})
     return Finetuning(run, layers, target, out, resume).run(Connection(port, yes, calibration, via))
 

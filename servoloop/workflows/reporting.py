@@ -5,12 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from servoloop.core.files import require_new, write_atomically
-from servoloop.core.run import Run
+from servoloop.core.run import RECORD_FILE, Run
 from servoloop.report.page import build_page
 
 
 def run_report(folders: Sequence[str | Path], out: Path) -> dict[str, Any]:
     runs = [Run.open(Path(folder)) for folder in folders]
     require_new(out)
-    write_atomically(out, build_page(runs).encode())
+    write_atomically(out, page_of(runs).encode())
     return {"report": str(out)}
+
+
+def page_of(runs: Sequence[Run]) -> str:
+    """A sweep brings its trials."""
+    trials = (Run.open(record.parent) for run in runs for record in sorted(run.trials.glob(f"*/{RECORD_FILE}")))
+    return build_page([*runs, *trials])

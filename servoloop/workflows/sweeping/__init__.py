@@ -1,0 +1,1 @@
+"""`sweep`, and the parts of it that run on Ray's nodes."""

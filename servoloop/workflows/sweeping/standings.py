@@ -1,0 +1,75 @@
+"""What each trial scored in each round, and the ranking of settings that follows from it."""
+
+import json
+import math
+import statistics
+from pathlib import Path
+from typing import Any
+
+from servoloop.core.errors import InputError
+from servoloop.core.files import write_atomically
+from servoloop.workflows.sweeping.plan import Plan
+
+Outcome = dict[str, Any]
+"""`steps`, `return_mean` and `success_rate`, or `error`."""
+
+
+class Standings:
+    """Settings are known by their place in `plan.choices`. They go on or stop with all their seeds together: to stop a
+    setting's unlucky seeds alone would flatter it."""
+
+    def __init__(self, plan: Plan, path: Path) -> None:
+        self._plan, self._path = plan, path
+        try:
+            self._outcomes: dict[str, list[Outcome]] = json.loads(path.read_text()) if path.exists() else {}
+        except ValueError as error:
+            raise InputError(f"{path} is cut or damaged.") from error
+
+    def record(self, name: str, outcome: Outcome) -> None:
+        self._outcomes.setdefault(name, []).append(outcome)
+        write_atomically(self._path, json.dumps(self._outcomes).encode())
+
+    def of(self, choice: int, seed: int) -> list[Outcome]:
+        return self._outcomes.get(trial_name(choice, seed), [])
+
+    def entrants(self, round_index: int) -> list[int]:
+        """The settings that play a round, once those before it are complete."""
+        if round_index == 0:
+            return list(range(len(self._plan.choices)))
+        earlier = self.ranked(self.entrants(round_index - 1), round_index - 1)
+        return earlier[: math.ceil(len(earlier) / 2)]
+
+    def is_due(self, choice: int, seed: int, round_index: int) -> bool:
+        outcomes = self.of(choice, seed)
+        return len(outcomes) <= round_index and not any("error" in each for each in outcomes)
+
+    def ranked(self, choices: list[int], round_index: int) -> list[int]:
+        """Best first: by the fewest failures, then the median success, then the median return."""
+
+        def rank(choice: int) -> tuple[int, float, float]:
+            sound = self.sound(choice, round_index)
+            return len(sound), median(sound, "success_rate") or 0.0, median(sound, "return_mean") or 0.0
+
+        return sorted(choices, key=rank, reverse=True)
+
+    def sound(self, choice: int, round_index: int) -> dict[int, Outcome]:
+        """By seed, the outcomes of the trials that got through a round."""
+        found = ((seed, self.of(choice, seed)[round_index : round_index + 1]) for seed in self._plan.seeds)
+        return {seed: each[0] for seed, each in found if each and "error" not in each[0]}
+
+    def final_order(self, rounds: int) -> list[tuple[int, int]]:
+        """Each setting with its last round, best first. One that failed late falls behind those that never did."""
+        order: dict[int, int] = {}
+        for round_index in reversed(range(rounds)):
+            for choice in self.ranked(self.entrants(round_index), round_index):
+                order.setdefault(choice, round_index)
+        return sorted(order.items(), key=lambda each: -len(self.sound(*each)))
+
+
+def trial_name(choice: int, seed: int) -> str:
+    return f"{choice:03}-seed{seed}"
+
+
+def median(outcomes: dict[int, Outcome], key: str) -> float | None:
+    values = [each[key] for each in outcomes.values() if each[key] is not None]
+    return float(statistics.median(values)) if values else None

@@ -1,0 +1,122 @@
+"""`sweep`: trains many settings and seeds on Ray Tune, and stops the weaker half of the settings after each round."""
+
+import sys
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from servoloop.core.errors import Fault, InputError, ServoloopError
+from servoloop.core.files import write_atomically
+from servoloop.core.run import Run, new_folder, resumable
+from servoloop.core.signals import deferred_signals
+from servoloop.core.target import Target
+from servoloop.core.validation import Table, Threads, merge, user_layers
+from servoloop.robots import find_target
+from servoloop.sim.model import require_self_contained
+from servoloop.workflows.reporting import page_of
+from servoloop.workflows.sweeping.plan import Plan
+from servoloop.workflows.sweeping.standings import Outcome, Standings, median, trial_name
+
+
+class _Flags(Table):
+    threads: Threads | None = None
+
+
+def run_sweep(
+    name: str | Path,
+    config: str | Path | None,
+    address: str | None,
+    threads: int | None,
+    out: str | Path | None,
+    resume: bool,
+) -> dict[str, Any]:
+    cores = merge(_Flags, user_layers(None, {"threads": threads})).threads
+    if address and cores:
+        raise InputError("--threads sizes a local Ray. A cluster at --address has its own size.")
+    if not find_spec("ray"):
+        raise InputError("sweep needs Ray. Install servoloop with its extra [ray].")
+    target, run = find_target(name), resumable(out, "sweep") if resume else None
+    plan = _plan(run, target, config)
+    target, folder = (run.target(), run.folder) if run else (target, new_folder(out, "sweep"))
+    if target.robot:
+        require_self_contained(target.robot)
+    resolved = [plan.resolve(target, choice, str(config or folder)) for choice in plan.choices]
+    needs = [{"CPU": float(each.threads)} | ({"GPU": 1.0} if each.device == "cuda" else {}) for each in resolved]
+    from servoloop.workflows.sweeping.cluster import Trial, connected  # Ray is an extra, and slow to import.
+
+    with ExitStack() as stack:
+        cluster = stack.enter_context(connected(address, cores))
+        stop = stack.enter_context(deferred_signals())
+        cluster.require_room(needs)
+        run = run or Run.create(folder, "sweep", target, plan.model_dump())
+        stack.enter_context(run.locked())
+        standings, budgets = Standings(plan, run.folder / "standings.json"), plan.budgets()
+
+        def record(trial: str, outcome: Outcome) -> None:
+            standings.record(trial, outcome)
+            told = outcome.get("error") or f"{outcome['steps']:,} steps, return {outcome['return_mean']:.1f}"
+            print(f"  {trial}: {told}", file=sys.stderr, flush=True)
+
+        try:
+            for index, budget in enumerate(budgets):
+                trials = [
+                    Trial(trial_name(choice, seed), plan.flags(choice, seed) | budget, needs[choice])
+                    for choice in standings.entrants(index)
+                    for seed in plan.seeds
+                    if standings.is_due(choice, seed, index)
+                ]
+                if trials:
+                    print(f"round {index + 1} of {len(budgets)}: {len(trials)} to train", file=sys.stderr, flush=True)
+                    cluster.play(run, trials, stop, record)
+        except ServoloopError as error:
+            error.result = {"best": None, "trials": _trials(run, plan, standings), "run": str(run.folder)}
+            raise
+        return _conclude(run, plan, standings)
+
+
+def _plan(run: Run | None, target: Target, config: str | Path | None) -> Plan:
+    if run is None:
+        if config is None:
+            raise InputError("a new sweep needs --config, the TOML file of its seeds and settings.")
+        return Plan.read(Path(config))
+    stored = merge(Plan, [(str(run.folder), run.record.settings)])
+    if target.name != run.record.target:
+        raise InputError(f'{run.folder} sweeps "{run.record.target.name}", not "{target.name.name}".')
+    if config is not None and Plan.read(Path(config)) != stored:
+        raise InputError(f"{config} is not what {run.folder} was started with, and a resumed sweep cannot change.")
+    return stored
+
+
+def _trials(run: Run, plan: Plan, standings: Standings) -> list[dict[str, Any]]:
+    blank = dict.fromkeys(("steps", "return_mean", "success_rate"))
+    return [
+        {"run": str(run.trials / trial_name(choice, seed)), "settings": settings, "seed": seed, "rounds": len(outcomes)}
+        | blank
+        | outcomes[-1]
+        for choice, settings in enumerate(plan.choices)
+        for seed in plan.seeds
+        if (outcomes := standings.of(choice, seed))
+    ]
+
+
+def _conclude(run: Run, plan: Plan, standings: Standings) -> dict[str, Any]:
+    order, trials = standings.final_order(len(plan.budgets())), _trials(run, plan, standings)
+    ranking = [
+        {"settings": plan.choices[choice], "rounds": last + 1, "seeds": len(sound)}
+        | {key: median(sound, key) for key in ("steps", "return_mean", "success_rate")}
+        for choice, last in order
+        for sound in [standings.sound(choice, last)]
+    ]
+    result: dict[str, Any] = {"best": None, "ranking": ranking, "trials": trials, "run": str(run.folder)}
+    if not (winners := standings.sound(*order[0])):
+        error = Fault(f"no trial got through: {next(each['error'] for each in trials if 'error' in each)}")
+        error.result = result
+        raise error
+    seed = max(winners, key=lambda seed: (winners[seed]["success_rate"] or 0, winners[seed]["return_mean"]))
+    chosen, report = Run.open(run.trials / trial_name(order[0][0], seed)), run.folder / "report.html"
+    write_atomically(run.policy, chosen.policy.read_bytes())
+    result["best"] = ranking[0] | {"seed": seed, "run": str(chosen.folder), "policy": str(run.policy)}
+    run.keep_result(result := result | {"report": str(report)})
+    write_atomically(report, page_of([run]).encode())
+    return result

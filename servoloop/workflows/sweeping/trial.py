@@ -1,0 +1,49 @@
+"""One trial's round, on whichever node gets it. Its run folder travels with it, so nodes need no shared disk."""
+
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+
+from servoloop.controller.child import Killed
+from servoloop.core.errors import Fault
+from servoloop.workflows.sweeping.shelf import read_folder, write_folder
+from servoloop.workflows.training import run_train
+
+SEND_EVERY_S = 60.0
+"""The most work that a lost node costs."""
+
+
+def play(config: dict[str, Any], shelf: Any, target: str | None, scratch: Path) -> None:
+    """`target` is None for a robot folder, which comes from the shelf. The sweep clears `scratch`, on its own node."""
+    name, flags = config["trial"]["name"], config["trial"]["flags"]
+    with tempfile.TemporaryDirectory(dir=scratch if scratch.is_dir() else None) as own:
+        run, robot, done = Path(own, "run"), Path(own, "robot"), threading.Event()
+        write_folder(run, earlier := ray.get(shelf.fetch.remote(name)))
+        write_folder(robot, {} if target else ray.get(shelf.robot.remote()))
+
+        def send() -> None:
+            if run.exists():
+                ray.get(shelf.keep.remote(name, read_folder(run)))
+
+        def send_often() -> None:
+            # A run's files are replaced whole, so a copy taken at any time is as good as a run that was killed.
+            while not done.wait(SEND_EVERY_S):
+                send()
+
+        (sender := threading.Thread(target=send_often, daemon=True)).start()
+        try:
+            result = run_train(target or robot, None, flags, run, resume=bool(earlier))
+            outcome = {key: result[key] for key in ("steps", "return_mean", "success_rate")}
+        except Fault as error:
+            if isinstance(error, Killed) or error.__cause__:
+                raise  # Not the settings' doing, but the node's or the task's. Tune tries again.
+            outcome = {"error": str(error)}
+        finally:
+            done.set()
+            sender.join()
+        send()
+    tune.report({"outcome": outcome})
