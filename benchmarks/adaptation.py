@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.training import servoloop
+from benchmarks.commands import once, servoloop
 from servoloop.controller.log import Log, summarise
 from servoloop.controller.loop import Loop
 from servoloop.controller.policy import Policy
@@ -55,14 +55,6 @@ spring = {{ arm = {draw(5e-4, 1.5e-3):.1e} }}
 cogging = {{ arm = {{ torque = {draw(1e-4, 5e-4):.1e}, per_turn = 12 }} }}
 """
     return text
-
-
-def once(run, *arguments):
-    record = run.with_suffix(".json")
-    if not record.exists():
-        result, wall_s, _ = servoloop(*arguments, "--out", run)
-        record.write_text(json.dumps(result | {"wall_s": wall_s}))
-    return json.loads(record.read_text())
 
 
 def prepare(folder, name, rigs):

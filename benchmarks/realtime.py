@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.training import servoloop
+from benchmarks.commands import servoloop
 from servoloop.controller.loop import Loop
 from servoloop.controller.policy import Policy
 from servoloop.controller.realtime import real_time_priority
