@@ -67,7 +67,7 @@ def direct(policy, seconds, folder):
         print(f"real-time priority: {allowed}")
         loop.shadow(act, seconds)
     recorder.close()
-    return loop.ticker.late_p99_us(), loop.ticker.missed
+    return loop.ticks.ticker.late_p99_us(), loop.ticks.ticker.missed
 
 
 def over_a_pty(policy, seconds, folder):
@@ -104,9 +104,9 @@ def memory(policy, steps, folder):
     loop, recorder = recorded_loop(robot, wire, wire, folder)
     pid = recorder.child.process.pid
     for mark in np.linspace(0, steps, 6)[1:]:
-        while loop.steps < mark:
+        while loop.ticks.steps < mark:
             loop.episode(act, Phase.POLICY, 0)
-        print(f"{loop.steps:,} steps: loop {resident_mb():.1f} MB, recorder {resident_mb(pid):.1f} MB")
+        print(f"{loop.ticks.steps:,} steps: loop {resident_mb():.1f} MB, recorder {resident_mb(pid):.1f} MB")
     recorder.close()
 
 

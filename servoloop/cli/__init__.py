@@ -9,10 +9,14 @@ from contextlib import nullcontext, suppress
 from types import FrameType
 from typing import Any
 
+from servoloop import workflows
 from servoloop.cli.options import parse
 from servoloop.cli.output import as_text, stdout_to_stderr
 from servoloop.core.errors import Fault, Interrupted, ServoloopError, describe
 from servoloop.core.signals import ENDING
+
+OWN_OUTPUT = (workflows.emulate, workflows.agent)
+"""These write to standard output themselves, while they run."""
 
 
 class _Signalled(BaseException):
@@ -34,8 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     announces = False
     try:
         call = parse(arguments)
-        # `emulate` prints its own result, as soon as it has one.
-        announces = "json" in call.keywords
+        announces = call.func in OWN_OUTPUT
         with nullcontext() if announces else stdout_to_stderr():
             result = call()
     except ServoloopError as error:

@@ -8,9 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 from servoloop.core.errors import Fault
+from servoloop.core.lines import Lines
 
 BEAT_S = 0.1
 SILENCE_S = 1.0
+
+
+class LinkLost(Fault):
+    pass
 
 
 class Channel:
@@ -19,7 +24,7 @@ class Channel:
     def __init__(self, reading: int, writing: int, other: str) -> None:
         self._reading, self._writing, self._other = reading, writing, other
         os.set_blocking(writing, False)
-        self._unsent, self._unended = bytearray(), bytearray()
+        self._unsent, self._lines = bytearray(), Lines(reading)
         self._heard_at = self._sent_at = time.monotonic()
 
     def send(self, **message: Any) -> None:
@@ -35,15 +40,11 @@ class Channel:
         self._push()
         if not readable:
             if time.monotonic() - self._heard_at > silence_s:
-                raise Fault(f"the link to {self._other} went silent")
+                raise LinkLost(f"the link to {self._other} went silent")
             return []
-        if not (data := os.read(self._reading, 1 << 20)):
-            raise Fault(f"the link to {self._other} closed")
+        if (lines := self._lines.read(0)) is None:
+            raise LinkLost(f"the link to {self._other} closed")
         self._heard_at = time.monotonic()
-        self._unended += data
-        if b"\n" not in data:
-            return []
-        *lines, self._unended = self._unended.split(b"\n")
         # A login shell may print a greeting of its own.
         return [message for line in lines if line.startswith(b'{"') and (message := json.loads(line))]
 

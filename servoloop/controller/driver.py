@@ -37,12 +37,12 @@ class LocalDriver:
         self._loop, self._period_s = loop, period_s
 
     def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
-        loop, before_s = self._loop, self._loop.armed_s
-        loop.episodes_begun, loop.rng = order.number - 1, np.random.default_rng([order.seed, order.number])
+        loop, before_s = self._loop, self._loop.ticks.armed_s
+        loop.ticks.episodes_begun, loop.rng = order.number - 1, np.random.default_rng([order.seed, order.number])
         act = Explorer(policy, order.scale, self._period_s, loop.rng) if order.explores else policy.act
         phase = Phase.EXPLORE if order.explores else Phase.POLICY
         episode = loop.episode(act, phase, policy.manifest.version, order.act_within_s, order.armed_within_s)
-        return episode, loop.armed_s - before_s
+        return episode, loop.ticks.armed_s - before_s
 
     def rest(self, until: Callable[[], bool]) -> None:
-        self._loop.rest(until)
+        self._loop.ticks.rest(until)

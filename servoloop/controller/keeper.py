@@ -5,9 +5,9 @@ Feetech servos have no watchdog, and Dynamixel's can only hold, never release.
 
 import time
 
-from servoloop.controller.child import Child, Parent, run_child
 from servoloop.controller.realtime import real_time_priority
 from servoloop.core.arrays import Array
+from servoloop.core.child import Child, Parent, run_child
 from servoloop.core.clock import WallClock
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.plant import Plant, Readings

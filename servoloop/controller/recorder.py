@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from servoloop.controller.child import Child, Parent, run_child
 from servoloop.controller.log import LogWriter
+from servoloop.core.child import Child, Parent, run_child
 from servoloop.core.errors import Fault
 from servoloop.core.steps import Row
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from servoloop.controller.channel import BEAT_S, SILENCE_S, Channel
+from servoloop.controller.channel import BEAT_S, SILENCE_S, Channel, LinkLost
 from servoloop.controller.driver import Play
 from servoloop.controller.log import Episode
 from servoloop.controller.policy import Policy
-from servoloop.core.errors import Fault, InputError, ServoloopError
+from servoloop.core.errors import Fault, InputError
 from servoloop.core.run import robot_files
 from servoloop.core.steps import Phase, Row
 from servoloop.core.target import Target
@@ -61,7 +61,7 @@ class RemoteDriver:
         )
         try:
             notes: list[str] = self._await("opened", OPENING_S)
-        except Fault as fault:
+        except LinkLost as fault:
             raise InputError(f"{fault}. Does `{self._via} servoloop --help` work?") from fault
         return notes
 
@@ -81,16 +81,18 @@ class RemoteDriver:
         return self._reported | {"steps": self._rows, "armed_seconds": self._reported.get("armed_seconds", 0) + since_s}
 
     def close(self) -> None:
-        """Have the robot stopped, and take in its last steps."""
+        """Have the robot stopped, and take in its last steps. Raises what the other end says went wrong in that."""
         self._channel.send(stop=True)
         until = time.monotonic() + CLOSING_S
-        with suppress(ServoloopError):
-            while time.monotonic() < until:
-                self._take(SILENCE_S)
-        with self._process:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(SILENCE_S)
-            self._process.kill()
+        try:
+            with suppress(LinkLost):
+                while time.monotonic() < until:
+                    self._take(SILENCE_S)
+        finally:
+            with self._process:
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(SILENCE_S)
+                self._process.kill()
 
     def _await(self, key: str, silence_s: float = SILENCE_S) -> Any:
         while key not in (heard := self._take(silence_s)):

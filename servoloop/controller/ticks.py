@@ -28,7 +28,7 @@ class Ticks:
     def __init__(
         self, robot: Robot, plant: Plant, clock: Clock, record: Callable[[Row], None], check: Callable[[], None]
     ) -> None:
-        self._spec, self._stepper = robot.spec, Stepper(robot, 1)
+        self._spec, self.stepper = robot.spec, Stepper(robot, 1)
         self._plant, self._clock, self._record, self._check = plant, clock, record, check
         self.ticker = Ticker(clock, robot.spec.period_s)
         self.steps = 0
@@ -36,7 +36,7 @@ class Ticks:
         self.armed_s = 0.0
         self._version = self._first_tick = 0
         self._armed = False
-        self._unchecked = [index for index, each in enumerate(robot.spec.actuators) if each.travel]
+        self.unchecked = [index for index, each in enumerate(robot.spec.actuators) if each.travel]
         """The drives whose direction is still to be seen."""
         self.readings: Readings
         self._row: Row | None = None  # The last tick's, which waits for its outcome.
@@ -49,21 +49,22 @@ class Ticks:
             pace.wait()
             self._plant.read()
 
-    def _number_next(self, version: int) -> None:
+    def number_next(self, version: int) -> None:
         """Rows from now on are of a new episode, and of this policy version."""
         self.episodes_begun += 1
         self._version, self._first_tick = version, 0
 
     @contextmanager
-    def _arming(self) -> Iterator[None]:
+    def arming(self) -> Iterator[None]:
+        """Armed for the length of the block, and stopped however it ends."""
         self._check()
         armed_at = self._clock.now()
         try:
             self._plant.arm()
             self._armed = True
-            self._begin()
+            self.begin()
             yield
-            self._send(Phase.RESET, np.zeros_like(self._stepper.applied))
+            self.send(Phase.RESET, np.zeros_like(self.stepper.applied))
         except BaseException as error:
             self._stop_suddenly(error)
             raise
@@ -73,7 +74,7 @@ class Ticks:
             self._armed = False
             self.armed_s += self._clock.now() - armed_at
             self._first_tick += self.ticker.tick + 2  # Should this episode be armed again, its ticks show a gap.
-            self._flush()
+            self.flush()
 
     def _stop_suddenly(self, error: BaseException) -> None:
         try:
@@ -82,14 +83,14 @@ class Ticks:
             # Braking needs readings and directions that can be trusted.
             blind = (
                 isinstance(error, PlantFault)
-                or bool(self._unchecked)
-                or self._stepper.guard.trips[0] in (Trip.STALE, Trip.STALL)
+                or bool(self.unchecked)
+                or self.stepper.guard.trips[0] in (Trip.STALE, Trip.STALL)
             )
             with suppress(Fault):
                 if self._row and not blind:
-                    self._brake()
+                    self.brake()
                 elif self._row and not isinstance(error, PlantFault):
-                    self._plant.write(self._stepper.command(np.zeros_like(self._stepper.applied)))
+                    self._plant.write(self.stepper.command(np.zeros_like(self.stepper.applied)))
         finally:
             try:
                 self._plant.disarm()
@@ -102,16 +103,19 @@ class Ticks:
                 cause = describe(error) if str(error) == str(unconfirmed) else f"{describe(error)}; then {unconfirmed}"
                 raise PlantFault(f"{cause}. The stop was not confirmed, so {left}") from unconfirmed
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
+        """Start the ticks and the history afresh."""
         self.ticker.restart()
         while (readings := self._read()) is None:
+            self._check()
             self.ticker.miss()
+            self.ticker.check()
         self.readings = readings
-        self._stepper.restart(readings, THE_ROBOT)
+        self.stepper.restart(readings, THE_ROBOT)
 
-    def _brake(self) -> None:
+    def brake(self) -> None:
         """Oppose the motion until little is left. It runs none of the user's code."""
-        stepper, began = self._stepper, self._clock.now() - self._spec.period_s / 2
+        stepper, began = self.stepper, self._clock.now() - self._spec.period_s / 2
         while (spent_s := self._clock.now() - began) < LONGEST_BRAKE_S:
             if spent_s > BRAKE_S and not stepper.guard.would_strike(stepper.history):
                 return
@@ -119,18 +123,19 @@ class Ticks:
                 return
             stepper.applied = commands
             self._plant.write(commands)
-            self._note(Phase.BRAKE, commands)
+            self.note(Phase.BRAKE, commands)
             if not self._take(self._read()):
                 return
 
-    def _send(self, phase: Phase, proposed: Array) -> Row:
-        applied = self._stepper.command(proposed)
+    def send(self, phase: Phase, proposed: Array) -> Row:
+        """Through the Guard."""
+        applied = self.stepper.command(proposed)
         self._plant.write(applied)
-        row = self._note(phase, proposed)
+        row = self.note(phase, proposed)
         self._raise_trip()
         return row
 
-    def _sense(self) -> None:
+    def sense(self) -> None:
         """Wait for the next tick that brings a fresh reading."""
         while True:
             fresh = self._take(self._read())
@@ -142,26 +147,32 @@ class Ticks:
             if fresh:
                 return
             if self._armed:
-                self._stepper.applied = self._stepper.guard.coast(self._stepper.history, self._stepper.applied)
-                self._plant.write(self._stepper.applied)
+                self.stepper.applied = self.stepper.guard.coast(self.stepper.history, self.stepper.applied)
+                self._plant.write(self.stepper.applied)
 
     def _read(self) -> Readings | None:
         self.ticker.wait()
         return self._plant.read()
 
     def _take(self, readings: Readings | None) -> bool:
-        if readings is None or not self._stepper.sense(readings):
+        if readings is None:
+            return False
+        if not self._armed:  # Nothing is sent, and whatever moves is moved by hand.
+            self.stepper.applied = readings.in_force
+            self.stepper.guard.allow_for_a_hand()
+        if not self.stepper.sense(readings):
             return False
         self.readings = readings
         return True
 
     def _raise_trip(self) -> None:
-        if self._stepper.guard.trips[0]:
-            raise Fault(self._stepper.guard.cause())
+        if self.stepper.guard.trips[0]:
+            raise Fault(self.stepper.guard.cause())
 
-    def _note(self, phase: Phase, proposed: Array) -> Row:
-        self._flush()
-        readings, stepper = self.readings, self._stepper
+    def note(self, phase: Phase, proposed: Array) -> Row:
+        """This tick's Row. It may be added to until the next `note` or `flush` records it."""
+        self.flush()
+        readings, stepper = self.readings, self.stepper
         self._row = Row(
             episode=self.episodes_begun,
             tick=self._first_tick + self.ticker.tick,
@@ -178,7 +189,7 @@ class Ticks:
         )
         return self._row
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._row:
             self._record(self._row)
             self.steps += 1

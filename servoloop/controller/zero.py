@@ -19,7 +19,8 @@ STILL_S = 0.5
 SWING_S = 2.0
 """Three or more swings of a small pendulum. A Hann window over them gives their mean to about 1% of the swing."""
 PATIENCE_S = 15.0
-PAST_STOP_RAD = 0.1
+PAST_STOP_SHARE = 0.125
+"""Of the travel margin."""
 
 
 def find_zero(spec: RobotSpec, plant: SerialPlant, clock: Clock, check: Callable[[], None]) -> None:
@@ -32,11 +33,12 @@ def find_zero(spec: RobotSpec, plant: SerialPlant, clock: Clock, check: Callable
             raise InputError(
                 f'"{name}" rests {off:+.2f} rad from its zero. Let it hang still, and then reset the board.'
             )
-    for actuator, position in zip(spec.actuators, newest[spec.driven], strict=True):
-        travel = actuator.travel
-        if travel and not travel.stops[0] - PAST_STOP_RAD <= position <= travel.stops[1] + PAST_STOP_RAD:
+    for actuator, index in zip(spec.actuators, spec.driven, strict=True):
+        travel, sensor, position = actuator.travel, spec.sensors[index], newest[index]
+        if travel and max(travel.stops[0] - position, position - travel.stops[1]) > PAST_STOP_SHARE * travel.margin:
             raise InputError(
-                f'"{actuator.sensor}" reads {position:+.2f} rad, past its stops. Centre it, and then reset the board.'
+                f'"{sensor.name}" reads {position:+.3g} {sensor.unit}, past its stops. Centre it, and then reset '
+                "the board."
             )
     plant.shift_zero(mean * hangs)
 
@@ -47,12 +49,14 @@ def _resting_mean(spec: RobotSpec, plant: SerialPlant, clock: Clock, check: Call
     ticker = Ticker(clock, spec.period_s)
     still, window = math.ceil(STILL_S * spec.rate_hz), math.ceil(SWING_S * spec.rate_hz)
     seen: deque[Array] = deque(maxlen=window)
+    count = 0
     while ticker.tick * spec.period_s < PATIENCE_S:
         check()
         ticker.wait()
         if readings := plant.read():
             seen.append(readings.values[0])
-        if readings and len(seen) % still == 0:
+            count += 1
+        if readings and count % still == 0:
             values = np.array(seen)
             swing = np.ptp(values, axis=0)[hangs] / 2
             if (swing <= np.abs(spec.per_count[hangs])).all():

@@ -1,6 +1,7 @@
 """The three ways in which a command ends early, each with its exit code."""
 
 import signal
+import sys
 from typing import Any
 
 
@@ -32,6 +33,16 @@ class Interrupted(ServoloopError):
     def __init__(self, number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")
         self.exit_code = 128 + number
+
+
+def refusal(result: dict[str, Any]) -> InputError:
+    """For a result with `problems`. The last is the error's message, and those before it are printed."""
+    *earlier, last = result["problems"]
+    for problem in earlier:
+        print(f"error: {problem}", file=sys.stderr)
+    error = InputError(last)
+    error.result = result
+    return error
 
 
 def describe(error: BaseException) -> str:

@@ -92,8 +92,8 @@ class Guard:
         return np.where(self._servo, applied, self._within_travel(np.zeros_like(applied), history))
 
     def allow_for_a_hand(self) -> None:
-        """For this tick. A hand can carry a load about and hold it still, which looks like a dead encoder."""
-        self._frozen_for[...] = 0
+        """For this tick. A hand can hold a joint or a load still, which looks like a stall or a dead encoder."""
+        self._frozen_for[...] = self._stalled_for[...] = 0
 
     def inspect(self, readings: Readings, applied: Array, history: History) -> Mask:
         """Look for trouble in new readings, before they join the history. Returns which of them are fresh."""

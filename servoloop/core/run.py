@@ -55,7 +55,7 @@ class Run:
         try:
             draft.folder.mkdir()
             copy_files(files, draft.folder / "robot")
-            if target.robot and target.robot.twin:
+            if target.robot and target.robot.twin and command != "deploy":
                 target.robot.twin.save(draft.twin)
             draft.with_settings(settings)
             draft.folder.rename(folder)  # So that no kill leaves a folder that is neither free nor a run.
@@ -84,10 +84,8 @@ class Run:
         name = self.record.target
         if name.kind == "gymnasium":
             return Target(name, None)
-        learned_in_twin = self.record.command != "deploy" and self.twin.exists()
-        return Target(
-            name, replace(Robot.load(self.folder / "robot"), twin=Twin.load(self.twin) if learned_in_twin else None)
-        )
+        twin = Twin.load(self.twin) if self.twin.exists() else None
+        return Target(name, replace(Robot.load(self.folder / "robot"), twin=twin))
 
     def keep_result(self, result: dict[str, Any]) -> None:
         """For reports. On a full disk it is let go: the command's own result says more."""
@@ -131,7 +129,17 @@ class Run:
 
     @property
     def twin(self) -> Path:
+        """The twin in which the run learned."""
         return self.folder / TWIN_FILE
+
+    @property
+    def identified(self) -> Path:
+        return self.folder / "identified.json"
+
+    @property
+    def fit(self) -> Path:
+        """That of `identify`, or else the run's own twin. It may not exist."""
+        return self.identified if self.identified.exists() else self.twin
 
     @property
     def metrics(self) -> Path:
@@ -157,12 +165,14 @@ def new_folder(out: str | Path | None, label: str) -> Path:
     return Path(out)
 
 
-def resumable(out: str | Path | None, command: Command) -> Run:
+def resumable(out: str | Path | None, command: Command, target: Target | None = None) -> Run:
     if out is None:
         raise InputError("--resume needs --out, to name the run that it continues.")
     run = Run.open(Path(out))
     if run.record.command != command:
         raise InputError(f"{out} was made by `{run.record.command}`, so `{command}` cannot resume it.")
+    if target and target.name != run.record.target:
+        raise InputError(f'{out} trains "{run.record.target.name}", not "{target.name.name}".')
     return run
 
 

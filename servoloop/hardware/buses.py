@@ -6,19 +6,17 @@ from importlib.metadata import entry_points
 from servoloop.core.clock import Clock
 from servoloop.core.errors import InputError, ServoloopError, describe
 from servoloop.core.plant import SerialPlant
-from servoloop.core.spec import RobotSpec
+from servoloop.core.spec import SERVO_BUSES, RobotSpec
 from servoloop.core.validation import suggest
 from servoloop.hardware.calibration import Calibration
 from servoloop.hardware.link import LinkPlant
+from servoloop.hardware.link_frames import FRAMING, Layout
+from servoloop.hardware.servo_bus import PROTOCOLS, read_s
 from servoloop.hardware.servos import ServoPlant
 from servoloop.hardware.wire import Wire
 
 GROUP = "servoloop.buses"
-BUILT_IN: dict[str, type[LinkPlant] | type[ServoPlant]] = {
-    "link": LinkPlant,
-    "feetech": ServoPlant,
-    "dynamixel": ServoPlant,
-}
+BUILT_IN: dict[str, type[LinkPlant] | type[ServoPlant]] = {"link": LinkPlant, **dict.fromkeys(SERVO_BUSES, ServoPlant)}
 MEMBERS = ("read", "write", "arm", "disarm", "shift_zero", "notes")
 
 
@@ -45,6 +43,17 @@ def open_plant(
     if lacking := [name for name in MEMBERS if not hasattr(plant, name)]:
         raise InputError(f'the plant of the "{kind}" bus has no `{lacking[0]}`. Add it.')
     return plant
+
+
+def tick_wire_s(spec: RobotSpec) -> float | None:
+    """How long one tick's read and write keep the wire busy. None for a bus from another package."""
+    baud, actuators = spec.bus.baud, len(spec.actuators)
+    if spec.bus.kind in SERVO_BUSES:
+        protocol = PROTOCOLS[spec.bus.kind]
+        goals = protocol.encode(protocol.sync_write("goal", dict.fromkeys(range(actuators), 0)))
+        return read_s(protocol, baud, actuators) + 10 * len(goals) / baud
+    layout = Layout(len(spec.sensors), actuators)
+    return 10 * (layout.read_bytes + layout.write.size + FRAMING) / baud if spec.bus.kind == "link" else None
 
 
 def require_bus(kind: str) -> None:

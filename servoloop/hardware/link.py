@@ -39,7 +39,7 @@ class LinkPlant:
         self._spec, self._wire, self._clock = spec, wire, clock
         self._layout = Layout(len(spec.sensors), len(spec.actuators))
         self._decoder = Decoder(self._layout)
-        self.wire_s = 10 * (self._layout.state.size + 12) / spec.bus.baud
+        self.wire_s = 10 * self._layout.read_bytes / spec.bus.baud
         """How long a READ and its reply keep the wire busy."""
         self._repeat_s = TURNAROUND_S + self.wire_s
         self._seq = -1

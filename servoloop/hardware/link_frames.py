@@ -10,6 +10,8 @@ from cobs import cobs
 VERSION = 1
 MAX_FRAME = 250
 MAX_ENCODED = MAX_FRAME + 1
+FRAMING = 6
+"""The bytes that a frame adds to its body on the wire."""
 
 
 class Kind(IntEnum):
@@ -45,6 +47,8 @@ class Layout:
         self.arm = struct.Struct("<H")
         self.write = struct.Struct(f"<{actuators}h")
         self.state = struct.Struct(f"<IB{sensors}i{actuators}h")
+        self.read_bytes = self.state.size + 2 * FRAMING
+        """A READ and its reply."""
         self._sizes: dict[int, int] = {
             Kind.ARM: self.arm.size,
             Kind.WRITE: self.write.size,

@@ -19,6 +19,13 @@ Values = dict[str, int]
 """One servo's registers, by name."""
 
 
+def read_s(protocol: ServoProtocol, baud: int, servos: int, first: int | None = None) -> float:
+    """How long a read of so many servos, from the address `first` on, keeps the wire busy."""
+    length = protocol.registers_end - (protocol.registers["torque"].address - TAGS if first is None else first)
+    framing = 2 * len(protocol.header) + 3
+    return (framing + 4 + servos * (framing + length)) * 10 / baud + servos * protocol.reply_delay_s
+
+
 class Probe(NamedTuple):
     replies: list[Values]
     garbled: bool
@@ -31,8 +38,7 @@ class ServoBus:
 
     def __init__(self, protocol: ServoProtocol, wire: Wire, clock: Clock, baud: int) -> None:
         self.protocol, self.name, self.clock = protocol, wire.name, clock
-        self._wire, self._byte_s = wire, 10 / baud
-        self._end = max(each.address + each.size for each in protocol.registers.values())
+        self._wire, self._baud, self._end = wire, baud, protocol.registers_end
         self._tag = 0
         self._lapsed_at: dict[int, float] = {}
 
@@ -83,10 +89,7 @@ class ServoBus:
         return Probe(replies, not replies and len(heard.replace(request, b"")) > self._end - first, request in heard)
 
     def wire_s(self, servos: int, first: int | None = None) -> float:
-        """How long a read of so many servos keeps the wire busy."""
-        length = self._end - (self.protocol.registers["torque"].address - TAGS if first is None else first)
-        framing = 2 * len(self.protocol.header) + 3
-        return (framing + 4 + servos * (framing + length)) * self._byte_s + servos * self.protocol.reply_delay_s
+        return read_s(self.protocol, self._baud, servos, first)
 
     def _ask(self, ids: Sequence[int], first: int) -> bytes:
         request = self.protocol.encode(self.protocol.sync_read(ids, first, self._end - first))

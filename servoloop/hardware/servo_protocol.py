@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 BROADCAST = 0xFE
@@ -64,8 +65,9 @@ class ServoProtocol:
     reply_delay_s: float
     """How long a new servo waits before it answers."""
 
-    def read(self, servo: int, address: int, length: int) -> Packet:
-        return Packet(servo, Instruction.READ, self._span(address, length))
+    @cached_property
+    def registers_end(self) -> int:
+        return max(each.address + each.size for each in self.registers.values())
 
     def sync_read(self, ids: Sequence[int], address: int, length: int) -> Packet:
         return Packet(BROADCAST, Instruction.SYNC_READ, self._span(address, length) + bytes(ids))

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.format import open_memmap
 
-from servoloop.controller.child import POLL_S, Child, Parent, run_child
 from servoloop.core.arrays import Array, State
+from servoloop.core.child import POLL_S, Child, Parent, run_child
 from servoloop.core.errors import InputError
 from servoloop.core.meaning import Meaning
 from servoloop.core.signals import StopRequest

@@ -74,14 +74,14 @@ def _curve_groups(runs: Sequence[Run]) -> dict[str, list[list[dict[str, Any]]]]:
 def _section(run: Run, room: int) -> dict[str, Any]:
     section: dict[str, Any] = {"name": str(run.folder), "recorded": run.log.exists()}
     target, log = run.target(), Log(run.log) if run.log.exists() else None
-    first = log.last_acting_episode() if log else None
+    last = log.last_acting_episode() if log else None
     if log and target.robot and log.count():
-        section |= _from_log(run, target.robot, log, first)
+        section |= _from_log(run, target.robot, log, last)
     with tempfile.TemporaryDirectory() as folder:
         film = Path(folder, "film.gif")
         try:
-            if log and target.robot and first:
-                film_recording(target.robot, log.path, first, film)
+            if log and target.robot and last:
+                film_recording(target.robot, log.path, last, film)
             elif not log:
                 film_policy(target, run.policy, 0, film)
         except InputError as error:
@@ -91,7 +91,7 @@ def _section(run: Run, room: int) -> dict[str, Any]:
     return section
 
 
-def _from_log(run: Run, robot: Robot, log: Log, first: int | None) -> dict[str, Any]:
+def _from_log(run: Run, robot: Robot, log: Log, last: int | None) -> dict[str, Any]:
     by_version = defaultdict(list)
     for episode in log.episodes():
         by_version[episode.version, episode.phase].append(episode)
@@ -101,9 +101,9 @@ def _from_log(run: Run, robot: Robot, log: Log, first: int | None) -> dict[str, 
         "guard": log.guard_events(robot.spec),
         "versions": versions[-MOST_VERSIONS:],
     }
-    steps, replays = log.episode_steps(first or 1, TRACE_STEPS), {}
-    if first and (robot.folder / robot.spec.simulation.model).exists() and not unidentifiable(robot):
+    steps, replays = log.episode_steps(last, TRACE_STEPS) if last else log.steps(most=TRACE_STEPS), {}
+    if last and (robot.folder / robot.spec.simulation.model).exists() and not unidentifiable(robot):
         replays["model"] = replay_recording(replace(robot, twin=None), steps)
-        if run.twin.exists():
-            replays["twin"] = replay_recording(replace(robot, twin=Twin.load(run.twin)), steps)
+        if run.fit.exists():
+            replays["twin"] = replay_recording(replace(robot, twin=Twin.load(run.fit)), steps)
     return section | {"traces": plots.traces(robot, steps, replays), "replayed": bool(replays)}

@@ -8,25 +8,17 @@ import numpy as np
 from servoloop.core.channels import Actuator
 from servoloop.core.errors import ServoloopError
 from servoloop.core.robot import SPEC_FILE, Robot
-from servoloop.core.spec import RobotSpec
-from servoloop.hardware.buses import require_bus
+from servoloop.hardware.buses import require_bus, tick_wire_s
+from servoloop.scaffold.inference import CHANNELS
 from servoloop.sim.model import Model, require_self_contained
 from servoloop.sim.robot_batch import RobotBatch
 
 ROBOTS = 16
 TRIAL_S = 4.0
-TURNAROUND_S = 0.0005
+QUICKEST_REPLY_S = 0.0005
 """What a quick USB adapter and a board add to each exchange."""
 BUS_SHARE = 0.8
 SLACK = 1e-3
-UNITS = {
-    "GYRO": ["rad/s"],
-    "ACCELEROMETER": ["m/s^2"],
-    "VELOCIMETER": ["m/s"],
-    "JOINTVEL": ["rad/s", "m/s"],
-    "FORCE": ["n"],
-    "TORQUE": ["n*m"],
-}
 
 
 def find_problems(robot: Robot) -> list[str]:
@@ -44,23 +36,16 @@ def find_problems(robot: Robot) -> list[str]:
     return problems
 
 
-def tick_bytes(spec: RobotSpec) -> int | None:
-    """The least that one tick puts on the wire, both ways. None for a bus from another package."""
-    sensors, actuators = len(spec.sensors), len(spec.actuators)
-    sizes = {"link": 23 + 4 * sensors + 4 * actuators, "feetech": 16 + 36 * actuators, "dynamixel": 28 + 37 * actuators}
-    return sizes.get(spec.bus.kind)
-
-
 def _bus_problems(robot: Robot) -> Iterator[str]:
     spec = robot.spec
     try:
         require_bus(spec.bus.kind)
     except ServoloopError as error:
         yield f"{robot.folder / SPEC_FILE}: {error}"
-    if (size := tick_bytes(spec)) and (most := BUS_SHARE / (10 * size / spec.bus.baud + TURNAROUND_S)) < spec.rate_hz:
+    if (busy_s := tick_wire_s(spec)) and (most := BUS_SHARE / (busy_s + QUICKEST_REPLY_S)) < spec.rate_hz:
         yield (
-            f'{robot.folder / SPEC_FILE}: "rate_hz" is {spec.rate_hz:g}, but a tick is {size} bytes, and at '
-            f'{spec.bus.baud} baud the bus carries {most:.0f} Hz at most. Lower "rate_hz", or raise "bus.baud".'
+            f'{robot.folder / SPEC_FILE}: "rate_hz" is {spec.rate_hz:g}, but at {spec.bus.baud} baud a tick takes '
+            f'{1000 * busy_s:.1f} ms, so the bus carries {most:.0f} Hz at most. Lower "rate_hz", or raise "bus.baud".'
         )
 
 
@@ -71,7 +56,7 @@ def _sensor_problems(model: Model) -> Iterator[str]:
             kind = mujoco.mjtSensor(model.mj.sensor_type[model.find("sensor", sensor.source)]).name.removeprefix(
                 "mjSENS_"
             )
-            units = UNITS.get(kind, [sensor.unit])
+            units = [CHANNELS[kind][0] if kind in CHANNELS else sensor.unit, *["m/s"] * (kind == "JOINTVEL")]
         else:
             kind = mujoco.mjtJoint(model.mj.jnt_type[model.find("joint", sensor.name)]).name.removeprefix("mjJNT_")
             units = {"HINGE": ["rad"], "SLIDE": ["m"]}.get(kind, [])

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from servoloop.core.errors import InputError
+from servoloop.core.spec import SERVO_BUSES
 from servoloop.scaffold.model_import import Imported
 
 HINGE, SLIDE = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
@@ -14,7 +15,7 @@ SAG = 0.05
 """An added servo is stiff enough to sag by no more than this under gravity, in radians or metres."""
 
 
-def complete(imported: Imported, bus: str | None, servo_buses: tuple[str, ...]) -> str:
+def complete(imported: Imported, bus: str | None) -> str:
     """Returns the bus: the one given, or the one that suits the model."""
     spec = imported.spec
     for kind, elements in (("joint", spec.joints), ("actuator", spec.actuators), ("sensor", spec.sensors)):
@@ -31,9 +32,9 @@ def complete(imported: Imported, bus: str | None, servo_buses: tuple[str, ...]) 
     model = spec.compile()
     if bus is None:
         limited = imported.is_urdf and all(model.joint(each.target).limited for each in spec.actuators)
-        bus = servo_buses[0] if limited or all(map(_is_servo, spec.actuators)) else "link"
+        bus = SERVO_BUSES[0] if limited or all(map(_is_servo, spec.actuators)) else "link"
     for actuator in spec.actuators:
-        _conform(imported, actuator, model, bus in servo_buses)
+        _conform(imported, actuator, model, bus in SERVO_BUSES)
     return bus
 
 

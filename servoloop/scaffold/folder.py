@@ -16,10 +16,9 @@ from servoloop.core.robot import Robot
 from servoloop.core.run import robot_files
 from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.validation import suggest
+from servoloop.hardware.buses import BUILT_IN
 from servoloop.scaffold.inference import infer
 from servoloop.scaffold.model_import import import_model
-
-BUSES = ("link", *SERVO_BUSES)
 
 
 def copy_robot(folder: Path, robot: Robot) -> None:
@@ -28,11 +27,11 @@ def copy_robot(folder: Path, robot: Robot) -> None:
 
 def write_robot(folder: Path, model: Path, bus: str | None) -> list[str]:
     """Returns notes on what was changed or left out."""
-    if bus is not None and (bus := bus.lower()) not in BUSES:
-        raise InputError(f'unknown bus "{bus}". {suggest(bus, BUSES)}')
+    if bus is not None and (bus := bus.lower()) not in BUILT_IN:
+        raise InputError(f'unknown bus "{bus}". {suggest(bus, BUILT_IN)}')
     imported = import_model(model)
     try:
-        inferred = infer(imported, bus, SERVO_BUSES)
+        inferred = infer(imported, bus)
         files = {"model.xml": imported.spec.to_xml().encode(), **imported.spec.assets}
     except (ValueError, InputError) as error:
         raise InputError(f"{model}: {error}") from error
@@ -63,7 +62,7 @@ def _quoted(value: Any) -> str:
 
 
 def _publish(folder: Path, files: dict[str, bytes]) -> None:
-    """The folder appears only once it is whole and loads. An empty one may be filled."""
+    """Nothing is written there unless the robot loads. An empty folder may be filled, even the current one."""
     if not (folder.is_dir() and not any(folder.iterdir())):
         require_new(folder)
     with tempfile.TemporaryDirectory() as draft:

@@ -7,6 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from servoloop.core.spec import SERVO_BUSES
 from servoloop.scaffold.completion import HINGE, SLIDE, complete, inertias, joint_of
 from servoloop.scaffold.model_import import Imported
 
@@ -41,9 +42,9 @@ class Inferred:
     """For the starter task: each driven joint's home, its reach about that, and the gains that bring it back."""
 
 
-def infer(imported: Imported, bus: str | None, servo_buses: tuple[str, ...]) -> Inferred:
-    bus = complete(imported, bus, servo_buses)
-    servos = bus in servo_buses
+def infer(imported: Imported, bus: str | None) -> Inferred:
+    bus = complete(imported, bus)
+    servos = bus in SERVO_BUSES
     model, inferred = imported.spec.compile(), Inferred(bus)
     for index in range(model.nactuator):
         (_describe_servo if servos else _describe_drive)(inferred, model, index)

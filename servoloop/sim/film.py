@@ -1,6 +1,7 @@
 """Films an episode as a GIF, in a process of its own, because MuJoCo picks its GL backend as it is imported."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from itertools import islice
@@ -11,9 +12,9 @@ import gymnasium
 import mujoco
 from PIL import Image
 
-from servoloop.controller.child import Child, Parent, run_child
 from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
+from servoloop.core.child import Child, Parent, run_child
 from servoloop.core.errors import InputError
 from servoloop.core.files import replacing
 from servoloop.core.robot import Robot
@@ -45,7 +46,8 @@ def _in_child(out: Path, *arguments: str | Path) -> None:
     try:
         child.wait_until_ready(StopRequest())
     except InputError as error:
-        hint = " With no screen, MuJoCo needs EGL (libegl1 and libgl1-mesa-dri on Debian)." * no_screen
+        lacks_gl = no_screen and bool(re.search("GL|egl|died as it started", str(error)))
+        hint = " With no screen, MuJoCo needs EGL (libegl1 and libgl1-mesa-dri on Debian)." * lacks_gl
         raise InputError(f"cannot film an episode: {error}.{hint}") from error
     finally:
         child.close(1.0)

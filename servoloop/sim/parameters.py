@@ -81,11 +81,12 @@ def _of_body(mj: mujoco.MjModel, body: int) -> list[Parameter]:
 def _of_joint(model: Model, name: str, hangs: bool) -> list[Parameter]:
     mj, dof = model.mj, model.dof(name)
     small, friction = SMALL_ACCELERATION * float(mj.dof_M0[dof]), float(mj.dof_frictionloss[dof])
-    found = [Parameter(f"friction.{name}", "N·m", small + friction / 2, (("dof_frictionloss", (dof,)),), -friction)]
+    force, per = ("N", "m") if mj.jnt_type[mj.dof_jntid[dof]] == int(mujoco.mjtJoint.mjJNT_SLIDE) else ("N·m", "rad")
+    found = [Parameter(f"friction.{name}", force, small + friction / 2, (("dof_frictionloss", (dof,)),), -friction)]
     if mj.dof_damping[dof]:
         found.append(Parameter(f"damping.{name}", "factor", 0.5, (("dof_damping", (dof,)),)))
     if not hangs:  # A joint that turns without end can have no spring.
         joint = model.find("joint", name)
         spring = (("jnt_stiffness", (joint,)),)
-        found.append(Parameter(f"spring.{name}", "N·m/rad", small, spring, -float(mj.jnt_stiffness[joint])))
+        found.append(Parameter(f"spring.{name}", f"{force}/{per}", small, spring, -float(mj.jnt_stiffness[joint])))
     return found

@@ -124,7 +124,7 @@ def emulate(
     """Serve the robot's wire protocol on a pseudo-terminal until stopped, and print the port first."""
     from servoloop.workflows.emulation import run_emulate
 
-    return run_emulate(robot, preset, damage, seed, json)
+    run_emulate(robot, preset, damage, seed, json)
 
 
 def deploy(
@@ -145,7 +145,7 @@ def deploy(
 ) -> Result:
     """Run a policy on a robot in real time, and record every step."""
     from servoloop.workflows.deployment import run_deploy
-    from servoloop.workflows.finetuning import Connection
+    from servoloop.workflows.session import Connection
 
     flags = {"episodes": episodes, "seconds": seconds, "learn": learn, "shadow": shadow, "rate": rate}
     return run_deploy(Path(policy), Connection(port, yes, calibration, via), flags, target, out)
@@ -172,7 +172,8 @@ def finetune(
 ) -> Result:
     """Go on learning on the robot, and leave the best policy as policy.onnx in a new run."""
     from servoloop.core.validation import user_layers
-    from servoloop.workflows.finetuning import Connection, Finetuning
+    from servoloop.workflows.finetuning import Finetuning
+    from servoloop.workflows.session import Connection
 
     flags = {"algo": algo, "robot_seconds": robot_seconds, "seed": seed, "threads": threads, "device": device}
     layers = user_layers(config, flags | {"data": [str(each) for each in data] or None})
@@ -193,7 +194,7 @@ def log(
 
 
 def identify(run: Annotated[str | Path, "a run of deploy or finetune"], /) -> Result:
-    """Fit the simulator to a run's recorded steps, and leave the fit as RUN/twin.json."""
+    """Fit the simulator to a run's recorded steps, and leave the fit as RUN/identified.json."""
     from servoloop.workflows.identification import run_identify
 
     return run_identify(Path(run))
@@ -256,7 +257,7 @@ def report(
     return run_report(runs, Path(out))
 
 
-def agent(*, json: bool = False) -> Result:
+def agent() -> Result:
     """The robot's end of --via, which starts it. It speaks on its standard streams."""
     from servoloop.workflows.remote_end import run_agent
 

@@ -31,7 +31,8 @@ class Background:
         confirm(port, yes)
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._started = threading.Event()
-        self.failure: ServoloopError | None = None
+        self._failure: ServoloopError | None = None
+        self._told = False
         with ExitStack() as stack:
             self._session = stack.enter_context(session(target.robot, lambda opened: opened.timing()))
             self._session.connect(port, calibration)
@@ -51,11 +52,12 @@ class Background:
         self._jobs.put(job)
 
     def check(self) -> None:
-        if self.failure:
-            raise self.failure
+        if self._failure:
+            self._told = True
+            raise self._failure
 
     def close(self) -> None:
-        """Bring the robot to rest, disarm it, and finish the log."""
+        """Bring the robot to rest, disarm it, and finish the log. Raises a failure that `check` has not yet."""
         atexit.unregister(self.close)
         self.loop.leaving = True
         self._jobs.put(None)
@@ -63,12 +65,23 @@ class Background:
             self._thread.join()
         finally:
             self._thread.join()  # A signal cuts the first wait short, and has told the loop to stop at once.
-            self._stack.close()
+            self._finish()
+
+    def _finish(self) -> None:
+        told = self._failure if self._told else None
+        try:
+            with self._stack:  # The session keeps the failure in the run's result.
+                self.check()
+        except ServoloopError as error:
+            if error is not told:
+                raise
 
     def _interrupt(self, number: int, _frame: FrameType | None) -> None:
         """The loop stops by itself, whatever the user's program makes of the exception."""
-        if self._session.stop.number is None:
-            self._session.stop.number = number
+        stop = self._session.stop
+        is_stopping = stop.number is not None and self._thread.is_alive()
+        stop.number = stop.number or number
+        if not is_stopping:
             raise KeyboardInterrupt if number == signal.SIGINT else Interrupted(number)
 
     def _work(self) -> None:
@@ -76,11 +89,11 @@ class Background:
             self.loop = self._session.take_control()
             self._started.set()
             while True:
-                self.loop.rest(until=lambda: not self._jobs.empty())
+                self.loop.ticks.rest(until=lambda: not self._jobs.empty())
                 if (job := self._jobs.get()) is None:
                     return
                 job(self.loop)
         except Exception as error:
-            self.failure = error if isinstance(error, ServoloopError) else Fault(describe(error))
+            self._failure = error if isinstance(error, ServoloopError) else Fault(describe(error))
         finally:
             self._started.set()

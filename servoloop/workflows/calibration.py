@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from servoloop.controller.guide import Guide
+from servoloop.controller.calibrate.guide import Guide
 from servoloop.controller.realtime import real_time_priority
-from servoloop.core.errors import InputError
+from servoloop.core.errors import InputError, refusal
 from servoloop.core.files import require_new, write_atomically
 from servoloop.core.spec import SERVO_BUSES
 from servoloop.hardware.buses import BUILT_IN, require_bus
@@ -39,10 +39,12 @@ def run_calibrate(name: str | Path, port: str, out: str | Path | None, yes: bool
         guide = Guide(robot.spec, opened.open_wire(port), opened.clock, opened.stop.check, ask)
         with real_time_priority():
             calibration = guide.run()
-    if calibration:
-        require_new(path)  # Minutes may have passed.
-        write_atomically(path, calibration.to_json())
-    return {"calibration": str(path) if calibration else None, "notes": guide.notes, "problems": guide.problems}
+    result = {"calibration": None, "notes": guide.notes, "problems": guide.problems}
+    if calibration is None:
+        raise refusal(result)
+    require_new(path)  # Minutes may have passed.
+    write_atomically(path, calibration.to_json())
+    return result | {"calibration": str(path)}
 
 
 def _ask(opened: Session, instruction: str, meanwhile: Callable[[], object]) -> None:

@@ -16,9 +16,9 @@ from servoloop.core.run import RECORD_FILE, Run, new_folder
 from servoloop.core.spec import MAX_RATE_HZ
 from servoloop.core.steps import Phase
 from servoloop.core.validation import Count, Positive, Table, merge, user_layers
-from servoloop.workflows.finetuning import Connection, Finetuning
-from servoloop.workflows.session import Session, confirm, session
-from servoloop.workflows.targets import target_of
+from servoloop.workflows.finetuning import Finetuning
+from servoloop.workflows.session import Connection, Session, confirm, session
+from servoloop.workflows.targets import load_for_robot
 
 DEFAULT_EPISODES = 10
 A_YEAR_S = 3.2e7
@@ -41,11 +41,7 @@ def run_deploy(
         return _learning(path, settings, given, out).run(connection, wanted)
     if connection.via is not None:
         raise InputError("--via is for --learn. To deploy without learning, run `deploy` on the robot's computer.")
-    policy = Policy.load(path)
-    target = target_of(policy, path, given)
-    if (robot := target.robot) is None:
-        raise InputError(f'"{target.name.name}" is no robot, so {path} cannot be deployed to it.')
-    policy.require(robot.meaning())
+    policy, target, robot = load_for_robot(path, given)
     if settings.rate and settings.rate != robot.spec.rate_hz:
         if not settings.shadow:
             raise InputError(f"{path} acts only at its own rate of {robot.spec.rate_hz:g} Hz. --rate needs --shadow.")
@@ -71,11 +67,11 @@ def run_deploy(
         loop = opened.take_control(arms=not settings.shadow)
         if settings.shadow:
             loop.shadow(policy.act, min(seconds, wanted * robot.spec.episode.seconds))
-        while not settings.shadow and len(loop.finished) < wanted and loop.armed_s < seconds:
-            if episode := loop.episode(policy.act, Phase.POLICY, policy.manifest.version, seconds - loop.armed_s):
-                opened.status.say(f"episode {loop.episodes_begun}: {episode}")
+        while not settings.shadow and len(loop.finished) < wanted and loop.ticks.armed_s < seconds:
+            if episode := loop.episode(policy.act, Phase.POLICY, policy.manifest.version, seconds - loop.ticks.armed_s):
+                opened.status.say(f"episode {loop.ticks.episodes_begun}: {episode}")
                 if has_drifted(loop.finished[:-1], episode):
-                    drifts.append(loop.episodes_begun)
+                    drifts.append(loop.ticks.episodes_begun)
                     opened.status.say("returns have drifted: the robot may have changed. --learn would adapt to it")
     return result(opened)
 

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from servoloop.controller.loop import Loop
-from servoloop.controller.policy import Policy
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.files import write_atomically
 from servoloop.core.history import History
 from servoloop.core.robot import Robot
 from servoloop.core.steps import Phase
 from servoloop.workflows.background import Background
-from servoloop.workflows.targets import target_of
+from servoloop.workflows.targets import load_for_robot
 
 POLL_S = 0.01
 
@@ -41,12 +40,16 @@ class Running:
     def readings(self) -> dict[str, float]:
         """The newest value of each sensor."""
         self.wait(0.0)
-        return dict(zip(self._robot.spec.sensor_names, self._background.loop.readings.values[0].tolist(), strict=True))
+        return dict(
+            zip(self._robot.spec.sensor_names, self._background.loop.ticks.readings.values[0].tolist(), strict=True)
+        )
 
     def wait(self, seconds: float) -> None:
         until = time.monotonic() + seconds
-        while self._background.check() or time.monotonic() < until or not self._background.loop.steps:  # type: ignore[func-returns-value]
+        self._background.check()
+        while time.monotonic() < until or not self._background.loop.ticks.steps:
             time.sleep(POLL_S)
+            self._background.check()
 
     def wait_until_on_target(self, seconds: float) -> bool:
         """False if that much time passes first."""
@@ -70,11 +73,7 @@ def running(
 ) -> Iterator[Running]:
     """The policy drives the robot for the length of the block, with no time limit. However the block ends, the robot
     is brought to rest and disarmed. Leaving the task's range, as by falling, is a Fault."""
-    loaded = Policy.load(Path(policy))
-    found = target_of(loaded, Path(policy), target)
-    if (robot := found.robot) is None:
-        raise InputError(f'"{found.name.name}" is no robot, so {policy} cannot be run on it.')
-    loaded.require(robot.meaning())
+    loaded, found, robot = load_for_robot(Path(policy), target)
     first_goal = _checked_goal(robot, goal)
 
     def drive(loop: Loop) -> None:

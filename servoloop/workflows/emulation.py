@@ -4,10 +4,11 @@ import json
 import signal
 import sys
 from pathlib import Path
-from typing import Any
+from typing import NoReturn, cast
 
 from servoloop.controller.realtime import real_time_priority
 from servoloop.controller.status import StatusLine
+from servoloop.core.errors import Interrupted
 from servoloop.core.signals import deferred_signals
 from servoloop.core.validation import Seed, Share, Table, merge, user_layers
 from servoloop.robots import find_robot
@@ -23,7 +24,7 @@ class EmulateSettings(Table):
 
 def run_emulate(
     name: str | Path, preset_name: str | None, damage: float | None, seed: int | None, as_json: bool
-) -> dict[str, Any]:
+) -> NoReturn:
     """SIGUSR1 presses the stop switch or drops the servos' power, and SIGUSR2 cuts or mends the link."""
     robot = find_robot(name)
     preset = load_preset(robot, preset_name)
@@ -48,5 +49,4 @@ def run_emulate(
             server.serve(until=obey)
         finally:
             status.close()
-        stop.check()
-    return {"port": server.port}
+    raise Interrupted(cast(int, stop.number))

@@ -1,17 +1,16 @@
 """`finetune` and `deploy --learn`: the loop runs here, or through `--via`, and the learner in a process beside it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from servoloop.controller.child import Child
-from servoloop.controller.coach import ProcessCoach
-from servoloop.controller.contest import Contest
 from servoloop.controller.driver import Driver, LocalDriver
-from servoloop.controller.finetune_settings import FROM_SCRATCH, FinetuneSettings
+from servoloop.controller.finetune.coach import ProcessCoach
+from servoloop.controller.finetune.contest import Contest
+from servoloop.controller.finetune.schedule import Schedule
+from servoloop.controller.finetune.settings import FROM_SCRATCH, FinetuneSettings
 from servoloop.controller.log import Log, summarise
 from servoloop.controller.policy import Policy
-from servoloop.controller.practice import Practice
+from servoloop.core.child import Child
 from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
 from servoloop.core.robot import SPEC_FILE, Robot
@@ -19,19 +18,11 @@ from servoloop.core.run import RECORD_FILE, Run, new_folder, resumable
 from servoloop.core.target import Target
 from servoloop.core.validation import Layer, merge
 from servoloop.robots import find_target
-from servoloop.workflows.session import Session, confirm, session
+from servoloop.workflows.session import Connection, Session, confirm, session
 
 SAVE_S = 30.0
 UNRECORDED_S = 0.2
 """On resuming, the most that a killed run was armed for after its last recorded tick."""
-
-
-@dataclass(frozen=True)
-class Connection:
-    port: str
-    yes: bool = False
-    calibration: str | Path | None = None
-    via: str | None = None
 
 
 class Finetuning:
@@ -42,14 +33,18 @@ class Finetuning:
     ) -> None:
         self._origin = Run.open(Path(origin)) if Path(origin, RECORD_FILE).exists() else None
         self._resumed = resumable(out, "finetune") if resume else None
+        if resume and given is not None:
+            raise InputError(f"a resumed run keeps its own task. To change it, start anew: finetune {out} --target ...")
         source = self._resumed or self._origin
-        self._target = source.target() if source and (resume or given is None) else find_target(given or origin)
+        self._target = source.target() if source and given is None else find_target(given or origin)
         if self._target.robot is None:
             raise InputError(
                 f'"{self._target.name.name}" is neither a run on a robot, a robot folder nor a bundled robot.'
             )
         if source and source.record.command == "deploy":
             raise InputError(f"{source.folder} is a run of deploy. Start from a run of train, and give this as --data.")
+        if source and source.record.command == "sweep":
+            raise InputError(f"{source.folder} is a sweep. Start from a run in {source.trials}, such as its `best`.")
         self._robot = robot = self._target.robot
         earlier: list[Layer] = [("the defaults", {} if source else FROM_SCRATCH)]
         earlier.append((f"{robot.folder / SPEC_FILE}, [finetune]", robot.spec.finetune))
@@ -63,7 +58,7 @@ class Finetuning:
         if self._start:
             self._start.require(robot.meaning())
         self._folder = self._resumed.folder if self._resumed else new_folder(out, "finetune")
-        self._practice: Practice | None = None
+        self._schedule: Schedule | None = None
         self._first_version, self._armed_before_s = 0, 0.0
 
     def run(self, connection: Connection, episodes: float | None = None) -> dict[str, Any]:
@@ -80,13 +75,13 @@ class Finetuning:
             arguments = (start.folder if start else "", run.folder, self._settings.model_dump_json())
             learner = Child("learner", "servoloop.learn.finetune.adaptation_process", *arguments, shares=(opened.lock,))
             has_twin = bool(opened.start(learner, SAVE_S))
-            practice = self._prepare(opened, run, learner, has_twin, connection)
+            schedule = self._prepare(opened, run, learner, has_twin, connection)
             run.with_settings(self._settings.model_dump())
-            practice.take_up()
-            practice.improve() if episodes is None else practice.work(episodes)
+            schedule.take_up()
+            schedule.improve() if episodes is None else schedule.work(episodes)
         return self._result(opened)
 
-    def _prepare(self, opened: Session, run: Run, learner: Child, has_twin: bool, connection: Connection) -> Practice:
+    def _prepare(self, opened: Session, run: Run, learner: Child, has_twin: bool, connection: Connection) -> Schedule:
         log, spec = Log(run.log), self._robot.spec
         contest, ticks = Contest(Policy.load(run.policy), self._settings.trials, log.episodes()), log.armed_ticks()
         self._first_version = contest.episodes[0].version if contest.episodes else contest.best.manifest.version
@@ -97,24 +92,24 @@ class Finetuning:
         else:
             driver = opened.reach(connection.via, self._target, connection.port, connection.calibration)
         coach = ProcessCoach(learner, driver, opened.clock, has_twin)
-        self._practice = Practice(driver, self._robot, run, contest, self._settings, coach, opened.status.say)
-        self._practice.armed_s, self._practice.begun = self._armed_before_s, max(ticks, default=0)
-        return self._practice
+        self._schedule = Schedule(driver, self._robot, run, contest, self._settings, coach, opened.status.say)
+        self._schedule.armed_s, self._schedule.begun = self._armed_before_s, max(ticks, default=0)
+        return self._schedule
 
     def _result(self, opened: Session) -> dict[str, Any]:
-        timing, practice = opened.timing(), self._practice
+        timing, schedule = opened.timing(), self._schedule
         result: dict[str, Any] = {"robot_seconds": round(self._armed_before_s + timing.pop("armed_seconds"), 2)}
         result |= dict.fromkeys(("return_before", "return_after", "success_before", "success_after", "chance_of_gain"))
-        if practice:
-            before, after = practice.contest.standing(self._first_version), practice.contest.leading
+        if schedule:
+            before, after = schedule.contest.standing(self._first_version), schedule.contest.leading
             for when, standing in (("before", before), ("after", after)):
                 if standing.returns:
                     result[f"success_{when}"], result[f"return_{when}"] = standing.rank()
-            if practice.contest.best.manifest.version != self._first_version:
-                result["chance_of_gain"] = after.chance_above(before)
-            result |= {"trials": len(after.returns), "drift": practice.drifts}
+            if schedule.contest.best.manifest.version != self._first_version:
+                result["chance_of_gain"] = schedule.contest.chance_of_gain(self._first_version)
+            result |= {"trials": len(after.returns), "drift": schedule.drifts}
         policy = str(opened.run.policy) if opened.run and opened.run.policy.exists() else None
-        return result | {"policy": policy} | summarise(practice.played if practice else []) | timing | {"fault": None}
+        return result | {"policy": policy} | summarise(schedule.played if schedule else []) | timing | {"fault": None}
 
 
 def _with_checked_data(settings: FinetuneSettings, robot: Robot) -> FinetuneSettings:

@@ -25,7 +25,7 @@ def run_identify(folder: Path) -> dict[str, Any]:
     log, robot = Log(run.log), run.target().robot
     assert robot, "only robots have logs"
     twin = identify(robot, log.steps(log.count() - NEWEST_STEPS))
-    twin.save(run.twin)
+    twin.save(run.identified)
     parameters: dict[str, dict[str, Any]] = {}
     for each, spread in zip(find_parameters(Model.load(robot)), np.sqrt(np.diag(twin.covariance)), strict=True):
         value = math.exp(twin.values[each.name]) if each.unit == "factor" else twin.values[each.name]
@@ -38,7 +38,7 @@ def run_identify(folder: Path) -> dict[str, Any]:
             "determined": determined,
         }
     errors = {"error_before": twin.error_before, "error_after": twin.error_after}
-    return {"parameters": parameters, "confounded": _confounded(twin), **errors, "twin": str(run.twin)}
+    return {"parameters": parameters, "confounded": _confounded(twin), **errors, "twin": str(run.identified)}
 
 
 def _confounded(twin: Twin) -> list[list[str]]:

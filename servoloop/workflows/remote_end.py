@@ -35,7 +35,8 @@ def run_agent() -> dict[str, Any]:
             _serve(channel, first[0], Path(folder))
     except ServoloopError as error:
         timing = {key: value for key, value in error.result.items() if key != "fault"}
-        channel.send(error=str(error), code=error.exit_code, timing=timing)
+        failure = {} if isinstance(error, _Dismissed) else {"error": str(error), "code": error.exit_code}
+        channel.send(timing=timing, **failure)
         channel.flush(SILENCE_S)
     return {}
 

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from servoloop.controller.finetune_settings import FinetuneSettings
-from servoloop.core.errors import InputError
+from servoloop.controller.finetune.settings import FinetuneSettings
+from servoloop.core.errors import InputError, refusal
 from servoloop.core.robot import SPEC_FILE
 from servoloop.core.validation import validate
 from servoloop.robots import find_robot, find_target
@@ -40,10 +40,6 @@ def run_check(name: str | Path) -> dict[str, Any]:
             resolve_settings(find_target(name), None, {})
     except InputError as error:
         result["problems"].append(str(error))
-    if problems := result["problems"]:
-        for problem in problems[:-1]:
-            print(f"error: {problem}", file=sys.stderr)
-        refusal = InputError(problems[-1])
-        refusal.result = result
-        raise refusal
+    if result["problems"]:
+        raise refusal(result)
     return result

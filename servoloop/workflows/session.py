@@ -5,10 +5,10 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from servoloop.controller.child import Child
 from servoloop.controller.keeper import Kept, start_keeper
 from servoloop.controller.loop import Loop
 from servoloop.controller.realtime import real_time_priority
@@ -16,8 +16,9 @@ from servoloop.controller.recorder import Recorder
 from servoloop.controller.remote import RemoteDriver
 from servoloop.controller.status import StatusLine
 from servoloop.controller.zero import find_zero
+from servoloop.core.child import Child
 from servoloop.core.clock import WallClock
-from servoloop.core.errors import Fault, InputError, ServoloopError, describe
+from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError, describe
 from servoloop.core.plant import Plant
 from servoloop.core.robot import Robot
 from servoloop.core.run import Run
@@ -31,6 +32,14 @@ from servoloop.hardware.wire import SerialWire
 
 EMULATOR = "emulator"
 SHOW_EVERY_S = 0.2
+
+
+@dataclass(frozen=True)
+class Connection:
+    port: str
+    yes: bool = False
+    calibration: str | Path | None = None
+    via: str | None = None
 
 
 def is_emulator(port: str) -> bool:
@@ -149,10 +158,10 @@ class Session:
     def timing(self) -> dict[str, Any]:
         loop = self.loop
         own = {
-            "steps": loop.steps if loop else 0,
-            "armed_seconds": round(loop.armed_s, 3) if loop else 0.0,
-            "missed_ticks": loop.ticker.missed if loop else 0,
-            "late_p99_us": loop.ticker.late_p99_us() if loop else None,
+            "steps": loop.ticks.steps if loop else 0,
+            "armed_seconds": round(loop.ticks.armed_s, 3) if loop else 0.0,
+            "missed_ticks": loop.ticks.ticker.missed if loop else 0,
+            "late_p99_us": loop.ticks.ticker.late_p99_us() if loop else None,
             "real_time_priority": self.real_time,
         }
         return (
@@ -164,7 +173,8 @@ class Session:
 
         def finish(_kind: Any, error: BaseException | None, _traceback: Any) -> None:
             close()
-            if child.process.returncode and (error is None or child.name in str(error)) and self.in_control:
+            unexplained = error is None or isinstance(error, Interrupted) or child.name in str(error)
+            if child.process.returncode and unexplained and self.in_control:
                 raise child.failure()
 
         return finish
@@ -183,7 +193,7 @@ class Session:
             spec = self.robot.spec
             values = zip(spec.sensor_names + spec.actuator_names, row.value + row.applied, strict=True)
             shown = "  ".join(f"{name} {value:+6.2f}" for name, value in values)
-            missed = f"missed {self.loop.ticker.missed}" if self.loop else ""
+            missed = f"missed {self.loop.ticks.ticker.missed}" if self.loop else ""
             self.status.show(f"episode {row.episode} {row.phase:7}  {missed}  {shown}")
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
+from servoloop.core.robot import Robot
 from servoloop.core.run import RECORD_FILE, Run
 from servoloop.core.target import Target, TargetName
 from servoloop.robots import BUNDLED, find_target
@@ -22,3 +23,13 @@ def target_of(policy: Policy, path: Path, given: str | Path | None) -> Target:
         # Gymnasium would import whatever stands before a colon.
         return Target(TargetName(kind="gymnasium", name=named.name.rpartition(":")[2]), None)
     raise InputError(f'{path} is for the robot folder "{named.name}". Name that folder with --target.')
+
+
+def load_for_robot(path: Path, given: str | Path | None) -> tuple[Policy, Target, Robot]:
+    """Refuses a policy that does not fit its robot, or has none."""
+    policy = Policy.load(path)
+    target = target_of(policy, path, given)
+    if target.robot is None:
+        raise InputError(f'"{target.name.name}" is no robot, so {path} cannot be deployed to it.')
+    policy.require(target.robot.meaning())
+    return policy, target, target.robot

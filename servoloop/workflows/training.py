@@ -13,9 +13,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError, ServoloopError
 from servoloop.core.files import require_new, write_atomically
-from servoloop.core.run import TWIN_FILE, Run, new_folder, resumable
+from servoloop.core.run import Run, new_folder, resumable
 from servoloop.core.signals import deferred_signals
-from servoloop.core.target import Target
 from servoloop.core.twin import Twin
 from servoloop.core.validation import merge, user_layers
 from servoloop.export import read_weights
@@ -41,16 +40,16 @@ def run_train(
     if twin is not None:
         if target.robot is None or resume:
             raise InputError("--twin is for a new run on a robot.")
-        fitted = Twin.load(Path(twin, TWIN_FILE) if Path(twin).is_dir() else Path(twin))
+        fitted = Twin.load(Run.open(Path(twin)).fit if Path(twin).is_dir() else Path(twin))
         target = replace(target, robot=replace(target.robot, twin=fitted))
     if tensorboard and not find_spec("tensorboard"):
         raise InputError("--tensorboard needs TensorBoard. Install servoloop with its extra [tensorboard].")
     with ExitStack() as stack:
         stop = stack.enter_context(deferred_signals())
         if resume:
-            run = resumable(out, "train")
+            run = resumable(out, "train", target)
             stack.enter_context(run.locked())
-            training, _ = Training.load(run, _resumed_settings(run, target, config, flags))
+            training, _ = Training.load(run, _resumed_settings(run, config, flags))
             stack.callback(training.close)
             run = run.with_settings(training.settings.model_dump())
         else:
@@ -91,10 +90,8 @@ def run_export(folder: Path, out: Path) -> dict[str, Any]:
     return {"policy": str(out), "max_error": exported.max_error}
 
 
-def _resumed_settings(run: Run, target: Target, config: str | Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+def _resumed_settings(run: Run, config: str | Path | None, flags: dict[str, Any]) -> dict[str, Any]:
     """A resumed run may get a new budget, which replaces the old one. What it learns must stay the same."""
-    if target.name != run.record.target:
-        raise InputError(f'{run.folder} trains "{run.record.target.name}", not "{target.name.name}".')
     stored, layers = run.record.settings, user_layers(config, flags)
     if any(key in layer for _, layer in layers for key in BUDGETS):
         stored = stored | dict.fromkeys(BUDGETS)

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from servoloop.controller.contest import Contest, Standing
 from servoloop.controller.drift import has_drifted
+from servoloop.controller.finetune.contest import Contest, Forecast, Standing
 from servoloop.controller.log import Episode
 from servoloop.core.steps import Phase
 
@@ -48,6 +48,21 @@ def test_it_ends_once_a_policy_has_ten_successes_and_no_failure():
     contest, _ = play(lambda version: (100, 0) if version != 3 else (200, 1), 100)
     assert contest.best.manifest.version == 3
     assert contest.leading.successes == len(contest.leading.returns) == 10
+
+
+@pytest.mark.parametrize(
+    ("total", "success", "passes", "settled"),
+    [(191.0, True, True, True), (189.0, True, True, False), (200.0, False, True, False), (200.0, True, False, False)],
+)
+def test_one_trial_is_enough_only_where_the_twin_foretold_it(total, success, passes, settled):
+    start, candidate = (SimpleNamespace(manifest=SimpleNamespace(version=version)) for version in (0, 1))
+    contest = Contest(start, trials=2, past=[Episode(0, Phase.POLICY, 178.0, False)])
+    contest.forecasts = {0: Forecast(mean=170, spread=12, passes=False), 1: Forecast(mean=200, spread=5, passes=passes)}
+    contest.challenger = candidate
+    contest.enter(candidate, Episode(1, Phase.POLICY, total, success))
+    assert (contest.best is candidate, contest.proved) == (settled, settled)
+    if settled:  # The gain is one standard deviation of the difference.
+        assert contest.chance_of_gain(0) == pytest.approx(0.8413, abs=1e-4)
 
 
 @pytest.mark.parametrize(("freedom", "t"), [(1, 6.314), (4, 2.132), (20, 1.725)])

@@ -21,7 +21,7 @@ def test_episodes_and_csv_match_what_the_loop_did(furuta, policy):
     log = Log(Path("log?#.sqlite"))
     (episode,) = log.episodes()
     assert (episode.total_reward, episode.success) == (pytest.approx(played[0].total_reward), True)
-    assert sum(log.armed_ticks().values()) * 0.02 == pytest.approx(bench.loop.armed_s, abs=0.05)
+    assert sum(log.armed_ticks().values()) * 0.02 == pytest.approx(bench.loop.ticks.armed_s, abs=0.05)
     log.write_csv(Path("log.csv"))
     with Path("log.csv").open() as file:
         assert [float(row["value.pendulum"]) for row in csv.DictReader(file)] == [row.value[1] for row in bench.rows]

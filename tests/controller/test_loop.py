@@ -159,6 +159,47 @@ def test_a_dead_encoder_is_a_fault(furuta, policy, sensor, words):
     assert bench.board.rig.hardest_strike <= 2
 
 
+@pytest.fixture
+def plain(folder):
+    """A furuta whose robot file, like those that `init` writes, tells of no swinging load."""
+    edit(folder / "robot.toml", "sway = { pendulum = 0.4 }", "")
+    edit(folder / "robot.toml", "brake_gain", "stall_share = 0.9\nstall_s = 1\nbrake_gain")
+    return Robot.load(folder)
+
+
+def test_the_nudge_finds_a_dead_encoder_on_any_joint_with_stops(plain):
+    bench = Bench(plain)
+    values = bench.board.rig.values
+    bench.board.rig.values = lambda: values() * [0, 1]
+    with pytest.raises(Fault, match='"motor" does not follow a nudge'):
+        bench.episode(lambda obs: np.array([[4.0]]))
+    assert bench.board.is_off
+    assert {row.phase for row in bench.rows} == {Phase.RESET}
+
+
+def test_a_stiff_joint_is_nudged_harder(plain):
+    bench = Bench(plain, friction={"arm": 0.01})  # It takes 2 V of the 5 to break free.
+    bench.episode(lambda obs: np.zeros((1, 1)), act_within_s=2.0)
+    assert not bench.loop.ticks.unchecked
+    with pytest.raises(Fault, match="reversed motor"):
+        Bench(plain, friction={"arm": 0.01}, reversed=["motor"]).episode(lambda obs: np.zeros((1, 1)))
+
+
+def test_a_reversed_motor_is_found_though_its_joint_rests_on_a_stop(plain):
+    bench = Bench(plain, start={"arm": 2.7}, reversed=["motor"])
+    with pytest.raises(Fault, match="jammed or reversed"):
+        bench.episode(lambda obs: np.zeros((1, 1)))
+    assert bench.board.is_off
+
+
+def test_a_plant_that_never_answers_is_not_waited_for_while_armed(furuta, policy):
+    bench = Bench(furuta)
+    bench.plant.read = lambda: None
+    with pytest.raises(Fault, match="missed over"):
+        bench.episode(policy.act)
+    assert bench.board.is_off
+
+
 def test_deadlines_are_absolute(furuta, policy):
     bench, times = Bench(furuta), []
 
@@ -169,25 +210,25 @@ def test_deadlines_are_absolute(furuta, policy):
 
     bench.episode(slowly)
     assert times[-1] - times[0] == pytest.approx(299 * 0.02)
-    assert bench.loop.ticker.missed == 0
+    assert bench.loop.ticks.ticker.missed == 0
 
 
 def test_a_missed_tick_is_counted_and_a_run_of_them_is_a_fault(furuta, policy):
     bench = Bench(furuta)
     bench.at(50, lambda: bench.clock.sleep_until(bench.clock.now() + 0.055))
     bench.episode(policy.act)
-    assert bench.loop.ticker.missed == 2
+    assert bench.loop.ticks.ticker.missed == 2
     with pytest.raises(Fault, match="cannot keep 50 Hz"):
         bench.episode(lambda obs: bench.clock.sleep_until(bench.clock.now() + 0.035) or policy.act(obs))
     assert bench.board.is_off
-    assert bench.loop.ticker.late_p99_us() > 10_000
+    assert bench.loop.ticks.ticker.late_p99_us() > 10_000
 
 
 @pytest.mark.parametrize("cap_s", [1.0, 4.0, 6.5])
 def test_the_cap_on_armed_time_holds_in_any_phase(furuta, policy, cap_s):
     bench = Bench(furuta)
     bench.episode(policy.act, armed_within_s=cap_s)
-    assert cap_s - 0.7 < bench.loop.armed_s <= cap_s
+    assert cap_s - 0.7 < bench.loop.ticks.armed_s <= cap_s
     assert bench.board.is_off
 
 
@@ -204,6 +245,20 @@ def test_the_zero_is_the_mean_of_the_swing_whatever_the_whole_turns(furuta, swin
     bench = Bench(furuta, start={"pendulum": swing}, link={"first_counts": {"pendulum": -7 * 2048 + 25}})
     find_zero(furuta.spec, bench.plant, bench.clock, lambda: None)
     assert bench.plant.read().values[0, 1] == pytest.approx(bench.board.rig.data.qpos[1], abs=0.005)
+
+
+@pytest.mark.parametrize("rate_hz", [25.0, 50.0, 75.0])
+def test_a_wide_swing_is_waited_out_at_any_rate(folder, rate_hz):
+    edit(folder / "robot.toml", "rate_hz = 50", f"rate_hz = {rate_hz}")
+    bench = Bench(Robot.load(folder), start={"pendulum": 1.5})
+
+    def calm_after_a_while():
+        if bench.clock.now() > 3:
+            bench.board.rig.place("pendulum", 0.0)
+            bench.board.rig.hold_by_hand()
+
+    find_zero(bench.robot.spec, bench.plant, bench.clock, calm_after_a_while)
+    assert 3 < bench.clock.now() < 6
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def test_the_log_gives_back_just_what_the_policy_saw_and_earned(furuta, policy):
 def test_no_transition_spans_a_dropped_tick_a_lost_write_or_a_reset(furuta, policy):
     bench = Bench(furuta)
     lost = {(Kind.READ, 100), (Kind.WRITE, 200)}
-    bench.board.ignore = lambda frame: (frame.kind, bench.loop.ticker.tick) in lost
+    bench.board.ignore = lambda frame: (frame.kind, bench.loop.ticks.ticker.tick) in lost
     bench.episode(policy.act)
     found = bench.steps().transitions(furuta)
     rows = [bench.rows[number - 1] for number in found.row]

@@ -116,7 +116,7 @@ def test_signs_and_the_supply_are_applied_on_the_wire(furuta):
 def test_an_echo_and_a_cut_reply_are_survived(furuta, link):
     bench = Bench(furuta, link=link)
     bench.episode(lambda obs: np.zeros((1, 1)), act_within_s=2)
-    assert (len(bench.rows) > 90, bench.loop.ticker.missed, bench.board.is_off) == (True, 0, True)
+    assert (len(bench.rows) > 90, bench.loop.ticks.ticker.missed, bench.board.is_off) == (True, 0, True)
 
 
 def test_a_loopback_is_not_taken_for_a_board(furuta):

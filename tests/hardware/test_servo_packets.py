@@ -16,12 +16,12 @@ PACKETS = st.builds(Packet, st.integers(0, 252), st.integers(0, 63), NOISE.map(l
     ("protocol", "packet", "vector"),
     [
         (FEETECH, Packet(1, Instruction.PING), "FF FF 01 02 01 FB"),
-        (FEETECH, FEETECH.read(1, 56, 2), "FF FF 01 04 02 38 02 BE"),
+        (FEETECH, Packet(1, Instruction.READ, bytes([56, 2])), "FF FF 01 04 02 38 02 BE"),
         (FEETECH, Packet(1, 0, FEETECH.registers["position"].pack(1304)), "FF FF 01 04 00 18 05 DD"),
         (FEETECH, FEETECH.sync_read([1, 2], 56, 8), "FF FF FE 06 82 38 08 01 02 36"),
         (FEETECH, Packet(1, 0, bytes([0, 8, 0, 0, 0, 0, 121, 30])), "FF FF 01 0A 00 00 08 00 00 00 00 79 1E 55"),
         (DYNAMIXEL, Packet(1, Instruction.PING), "FF FF FD 00 01 03 00 01 19 4E"),
-        (DYNAMIXEL, DYNAMIXEL.read(1, 132, 4), "FF FF FD 00 01 07 00 02 84 00 04 00 1D 15"),
+        (DYNAMIXEL, Packet(1, Instruction.READ, bytes([132, 0, 4, 0])), "FF FF FD 00 01 07 00 02 84 00 04 00 1D 15"),
         (DYNAMIXEL, Packet(1, 0, bytes([166, 0, 0, 0]), True), "FF FF FD 00 01 08 00 55 00 A6 00 00 00 8C C0"),
         (DYNAMIXEL, DYNAMIXEL.sync_read([1, 2], 132, 4), "FF FF FD 00 FE 09 00 82 84 00 04 00 01 02 CE FA"),
         (

@@ -23,7 +23,7 @@ def test_an_episode_moves_the_arm_and_logs_the_goals_in_force(kind):
     sent = spec.to_outputs(np.array([row.applied for row in rows[:-1]])) * spec.per_output
     np.testing.assert_allclose([row.in_force for row in rows[1:]], sent)
     assert (np.diff([row.time_s for row in rows]) > 0).all()
-    assert bench.loop.ticker.missed == 0
+    assert bench.loop.ticks.ticker.missed == 0
 
 
 @on_both_buses
@@ -43,6 +43,13 @@ def test_shadow_writes_no_register(kind):
     bench.plant.write(np.ones((1, 6)))
     bench.plant.disarm()
     assert {packet.code for packet in bench.board.frames} == {Instruction.SYNC_READ}
+
+
+def test_a_limp_arm_that_is_moved_by_hand_in_shadow_has_not_stalled():
+    bench = Bench(arm("feetech"))
+    bench.at(10, lambda: bench.board.rig.place("shoulder_pan", 1.0))
+    bench.loop.shadow(still, 2.0)
+    assert bench.rows[-1].applied[0] == pytest.approx(1.0, abs=0.01)
 
 
 @on_both_buses
@@ -182,7 +189,7 @@ def test_a_silent_bus_is_a_fault_within_100_ms(kind):
     bench.plant.read()
     bench.line.cut, cut_s = True, bench.clock.now()
     with pytest.raises(Fault, match="the bus on lockstep went silent"):
-        bench.loop.rest(lambda: False)
+        bench.loop.ticks.rest(lambda: False)
     assert bench.clock.now() - cut_s < 0.1
 
 
@@ -199,7 +206,7 @@ def test_an_echo_a_cut_reply_damage_and_boot_noise_are_survived(kind, link):
     bench = Bench(arm(kind), link=link)
     assert bench.episode(panning)
     assert max(row.value[0] for row in bench.rows) > 0.85
-    assert bench.loop.ticker.missed <= (0.05 * len(bench.rows) if "damage" in link else 0)
+    assert bench.loop.ticks.ticker.missed <= (0.05 * len(bench.rows) if "damage" in link else 0)
 
 
 @on_both_buses

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from servoloop import workflows
-from servoloop.controller.contest import Contest
 from servoloop.controller.driver import LocalDriver
 from servoloop.controller.explore import Explorer
-from servoloop.controller.finetune_settings import FinetuneSettings
+from servoloop.controller.finetune.contest import Contest
+from servoloop.controller.finetune.schedule import Schedule, Verdict
+from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.log import Episode, LogWriter
 from servoloop.controller.policy import Policy
-from servoloop.controller.practice import Practice, Verdict
 from servoloop.core.run import Run
 from servoloop.core.steps import Phase, columns
 from servoloop.core.twin import Twin
@@ -39,7 +39,7 @@ class Tuning:
         self.thinker = Thinker(self.adaptation, lambda: None)
         self.contest = Contest(Policy.load(self.run.policy), self.settings.trials)
         driver = LocalDriver(bench.loop, bench.robot.spec.period_s)
-        self.practice = Practice(driver, bench.robot, self.run, self.contest, self.settings, self, print)
+        self.schedule = Schedule(driver, bench.robot, self.run, self.contest, self.settings, self, print)
 
     def commit(self, most=None):
         rows = self.bench.rows[self.written :][:most]
@@ -65,9 +65,9 @@ class Tuning:
 def test_a_robot_that_changes_at_work_is_noticed_and_balances_again(furuta, trained):
     bench = Bench(furuta, payload_kg={"tip": 0.02}, payload_after_s=15.5)
     tuning = Tuning(trained, bench, practice_steps=30_000)
-    tuning.practice.work(7)
-    played = tuning.practice.played
-    assert tuning.practice.drifts[0] == 3
+    tuning.schedule.work(7)
+    played = tuning.schedule.played
+    assert tuning.schedule.drifts[0] == 3
     assert [each.success for each in played[:2] + played[-2:]] == [True] * 4
     assert Policy.load(tuning.run.policy).manifest.version > 0
     assert bench.board.rig.hardest_strike <= 2
@@ -75,17 +75,17 @@ def test_a_robot_that_changes_at_work_is_noticed_and_balances_again(furuta, trai
 
 def test_a_drift_with_no_failure_is_thought_about_once(furuta, trained, monkeypatch):
     tuning, thought_after = Tuning(trained, Bench(furuta)), []
-    monkeypatch.setattr("servoloop.controller.practice.has_drifted", lambda earlier, _: len(earlier) == 2)
-    tuning.think = lambda: thought_after.append(tuning.practice.begun) or Verdict()
-    tuning.practice.work(4)
-    assert thought_after == tuning.practice.drifts == [3]
+    monkeypatch.setattr("servoloop.controller.finetune.schedule.has_drifted", lambda earlier, _: len(earlier) == 2)
+    tuning.think = lambda: thought_after.append(tuning.schedule.begun) or Verdict()
+    tuning.schedule.work(4)
+    assert thought_after == tuning.schedule.drifts == [3]
 
 
 def test_on_a_rig_that_needs_no_help_the_policy_stays_as_it_was(furuta, trained):
     tuning = Tuning(trained, Bench(furuta))
-    tuning.practice.improve()
+    tuning.schedule.improve()
     assert tuning.contest.proved
-    assert tuning.practice.armed_s < 20
+    assert tuning.schedule.armed_s < 20
     assert tuning.run.policy.read_bytes() == (trained / "policy.onnx").read_bytes()
 
 
@@ -95,7 +95,7 @@ def test_a_policy_that_gets_by_on_a_robot_unlike_its_model_still_practises(furut
     assert tuning.bench.episode(policy.act).success
     tuning.adaptation.practise = lambda steps, share: bouts.append(steps)
     verdict = tuning.think()
-    assert (bool(bouts), verdict.candidate, verdict.vouched) == (True, None, [0])
+    assert (bool(bouts), verdict.candidate, verdict.forecasts[0].passes) == (True, None, True)
 
 
 def test_the_gate_lets_no_candidate_through_that_does_no_better_in_the_twin(furuta, trained, policy, monkeypatch):
@@ -104,7 +104,7 @@ def test_the_gate_lets_no_candidate_through_that_does_no_better_in_the_twin(furu
     tuning.bench.episode(policy.act)
     tuning.adaptation.practise = lambda steps, share: None
     verdict = tuning.think()
-    assert (verdict.candidate, verdict.vouched) == (None, [])
+    assert (verdict.candidate, verdict.forecasts[0].passes) == (None, False)
     assert not tuning.run.candidate.exists()
 
 
@@ -112,7 +112,7 @@ def test_a_candidate_that_had_won_its_trials_when_the_run_was_killed_becomes_the
     tuning = Tuning(trained, Bench(furuta))
     tuning.run.candidate.write_bytes(tuning.adaptation.export())
     tuning.contest.episodes += [Episode(version, Phase.POLICY, 100.0 + version, version > 0) for version in (0, 1, 1)]
-    tuning.practice.take_up()
+    tuning.schedule.take_up()
     assert Policy.load(tuning.run.policy).manifest.version == 1
 
 

@@ -38,6 +38,13 @@ def test_the_page_is_offline_holds_every_part_and_keeps_names_as_text(folder, tr
     assert re.search(rf"&lt;script&gt;\S* that the Guard changed<td>{changed}\b", page)
 
 
+def test_a_shadow_run_has_a_page(furuta, policy):
+    bench = Bench(furuta)
+    bench.loop.shadow(policy.act, 0.5)
+    page = Path(workflows.report(recorded(bench, "shadow").folder, out="report.html")["report"]).read_text()
+    assert page.count("data:image/png") == 2
+
+
 def test_the_simulators_replay_follows_a_healthy_robot_and_not_a_worn_one(furuta, policy):
     misses = []
     for bench in (Bench(furuta), Bench(furuta, payload_kg={"tip": 0.012}, delay_ms=20.0)):
@@ -52,7 +59,7 @@ def test_the_simulators_replay_follows_a_healthy_robot_and_not_a_worn_one(furuta
 def test_minari_reads_back_the_episodes_with_a_gap_as_a_cut(furuta, policy, monkeypatch, tmp_path):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
     bench = Bench(furuta)
-    bench.board.ignore = lambda frame: (frame.kind, bench.loop.ticker.tick) == (Kind.READ, 100)
+    bench.board.ignore = lambda frame: (frame.kind, bench.loop.ticks.ticker.tick) == (Kind.READ, 100)
     bench.episode(policy.act)
     recorded(bench, "run")
     workflows.log("run", minari="furuta/first-v0")

@@ -15,7 +15,7 @@ from tests.support.runs import recorded
 def test_one_episode_gives_the_worn_rigs_parameters_and_training_can_use_them(furuta, policy):
     bench = Bench(furuta, load_preset(furuta, "worn"))
     bench.episode(policy.act)
-    run = recorded(bench, "worn")
+    run = recorded(bench, "worn", "finetune")
     model = (run.folder / "robot/model.xml").read_bytes()
     result = workflows.identify("worn")
     found = {name: each["value"] for name, each in result["parameters"].items()}
@@ -31,6 +31,7 @@ def test_one_episode_gives_the_worn_rigs_parameters_and_training_can_use_them(fu
     assert not result["parameters"]["centre_z.arm"]["determined"]
     assert result["parameters"]["delay"]["uncertainty"] < 0.001
     assert (run.folder / "robot/model.xml").read_bytes() == model
+    assert run.target().robot.twin is None  # `eval` still scores the run where it learned.
 
     workflows.train("furuta", twin="worn", steps=32, out="again")
     delays = RobotBatch(Run.open(Path("again")).target().robot, 50, seed=0).plant.state()["delay_s"]

@@ -92,7 +92,7 @@ class Bench:
         """Call `action` once, at that tick of an episode."""
 
         def once():
-            if self.loop.ticker.tick >= tick:
+            if self.loop.ticks.ticker.tick >= tick:
                 self.each_tick, self.acted_s = lambda: None, self.clock.now()
                 action()
 

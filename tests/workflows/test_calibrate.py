@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from servoloop.controller.guide import Guide
-from servoloop.core.errors import Fault
+from servoloop import workflows
+from servoloop.controller.calibrate.guide import Guide
+from servoloop.core.errors import Fault, InputError
 from servoloop.hardware.buses import open_plant
 from servoloop.hardware.calibration import load_calibration
 from servoloop.hardware.link_frames import Kind
@@ -119,6 +120,12 @@ def test_it_neither_moves_unconfirmed_nor_overwrites(cli, rig):
     Path("calibration.json").write_text("mine")
     assert "already exists" in cli.refusal("calibrate", "furuta", "--port", rig.port, "--yes")
     assert (Path("calibration.json").read_text(), rig.board.frames) == ("mine", [])
+
+
+def test_when_it_writes_no_file_it_does_not_report_success():
+    with pytest.raises(InputError, match="calibrated by hand") as raised:
+        workflows.calibrate("so101", port="emulator")
+    assert (raised.value.result["calibration"], len(raised.value.result["problems"])) == (None, 1)
 
 
 def test_the_command_guides_an_operator_at_a_terminal(cli):

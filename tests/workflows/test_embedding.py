@@ -1,5 +1,6 @@
 """The robot inside a user's own program."""
 
+import signal
 import time
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from gymnasium.utils.env_checker import check_env
 
 from servoloop import workflows
 from servoloop.controller.policy import Policy
-from servoloop.core.errors import Fault, InputError
+from servoloop.core.errors import Fault, InputError, Interrupted
 from servoloop.core.history import History
+from servoloop.core.run import Run
+from servoloop.hardware.link_frames import Kind
 from servoloop.robots import find_robot
 from servoloop.sim.model import Model
 from servoloop.workflows.embedding import running
@@ -80,6 +83,28 @@ def test_an_exception_in_the_block_disarms_and_a_fault_reaches_the_program(rig, 
         rig.board.switch_held = True
         pendulum.wait(30)
     assert rig.board.is_off
+
+
+def test_a_stop_that_is_not_confirmed_is_raised_once_on_closing_and_kept_in_the_run(rig):
+    env = RealRobotEnv("furuta", rig.port, yes=True, out="run")
+    env.reset()
+    rig.board.ignore = lambda frame: frame.kind == Kind.DISARM
+    with pytest.raises(Fault, match="silent"):
+        env.close()
+    assert "silent" in Run.open(Path("run")).result()["error"]
+    env.close()
+
+
+def test_once_the_robot_has_stopped_a_second_signal_reaches_the_program(rig):
+    env = RealRobotEnv("furuta", rig.port, yes=True)
+    env.reset()
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        assert rig.wait_until_off() == "disarmed by the host"
+        time.sleep(0.2)
+    with pytest.raises(Interrupted):
+        env.close()
 
 
 @pytest.mark.filterwarnings("ignore:.*WARN")

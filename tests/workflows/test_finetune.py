@@ -10,7 +10,9 @@ import pytest
 from servoloop import workflows
 from servoloop.controller.log import Log
 from servoloop.core.errors import InputError
+from servoloop.core.run import Run
 from servoloop.hardware.link_frames import Kind
+from servoloop.robots import find_target
 from tests.support.commands import ROOT, child_of, has_ended, wait_for
 from tests.support.training import write_config
 
@@ -71,7 +73,14 @@ def test_nothing_is_pickled_and_no_port_is_opened():
 
 def test_bad_input_is_refused_before_anything_starts(trained):
     Path("alone.onnx").write_bytes((trained / "policy.onnx").read_bytes())
+    for command in ("finetune", "sweep"):
+        Run.create(Path(command), command, find_target("furuta"), {})
     for call, words in [
+        (lambda: workflows.finetune("sweep", port="emulator"), "is a sweep"),
+        (
+            lambda: workflows.finetune(trained, port="emulator", out="finetune", resume=True, target="furuta"),
+            "own task",
+        ),
         (lambda: workflows.finetune("nowhere", port="emulator"), "neither a run"),
         (lambda: workflows.finetune(trained, port="emulator", algo="ppo"), "'sac' or 'online'"),
         (lambda: workflows.finetune(trained, port="emulator", data=[trained]), "log.sqlite is missing"),

@@ -65,3 +65,13 @@ def test_when_the_link_drops_the_robot_stops_and_its_log_is_whole(cli, rig, trai
     assert code == 3
     assert "the link to the robot's computer" in result["fault"]
     assert wait_for(lambda: far_steps() == rig.board.count(Kind.WRITE))
+
+
+def test_a_stop_that_the_robot_does_not_confirm_is_told_across_the_link(cli, rig, trained, via):
+    process = cli.start("finetune", trained, "--port", rig.port, "--via", via, "--yes")
+    rig.wait_for_writes(30)
+    rig.board.ignore = lambda frame: frame.kind == Kind.DISARM
+    process.send_signal(signal.SIGINT)
+    code, result, _ = cli.finish(process)
+    assert code == 3
+    assert "The stop was not confirmed" in result["fault"]

@@ -14,7 +14,7 @@ from typing import Annotated, Self
 import torch
 from pydantic import Field, model_validator
 
-from servoloop.controller.child import Child, Parent
+from servoloop.core.child import Child, Parent
 from servoloop.core.errors import Fault
 from servoloop.core.signals import StopRequest
 from servoloop.core.validation import Count, Threads

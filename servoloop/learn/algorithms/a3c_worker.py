@@ -1,6 +1,6 @@
 """The entry point of an a3c worker process."""
 
-from servoloop.controller.child import run_child
+from servoloop.core.child import run_child
 from servoloop.learn.algorithms.a3c import work
 
 if __name__ == "__main__":

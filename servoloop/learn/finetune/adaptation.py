@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from servoloop.controller.finetune_settings import FinetuneSettings
+from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
 from servoloop.core.arrays import Array, State

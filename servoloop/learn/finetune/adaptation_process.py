@@ -6,11 +6,11 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from servoloop.controller.child import Parent, run_child
-from servoloop.controller.coach import BUSY, START_OVER, THINK
-from servoloop.controller.finetune_settings import FinetuneSettings
+from servoloop.controller.finetune.coach import BUSY, START_OVER, THINK
+from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.policy import Policy
 from servoloop.controller.recorder import COMMIT_EVERY_S
+from servoloop.core.child import Parent, run_child
 from servoloop.core.files import write_atomically
 from servoloop.core.run import Run
 from servoloop.learn.finetune.adaptation import Adaptation

@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from servoloop.controller.finetune.contest import Forecast
+from servoloop.controller.finetune.schedule import Verdict
 from servoloop.controller.policy import Policy
-from servoloop.controller.practice import Verdict
 from servoloop.core.arrays import Array, State
 from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
@@ -43,6 +44,10 @@ class _Entry:
     @property
     def rank(self) -> tuple[bool, float, float]:
         return self.passes, 0.0 if self.passes else self.score.success_rate or 0.0, self.score.return_mean
+
+    @property
+    def forecast(self) -> Forecast:
+        return Forecast(mean=self.score.return_mean, spread=self.score.return_std, passes=self.passes)
 
 
 def real_share(floor: float, twin: Twin, surprises: int) -> float:
@@ -81,27 +86,26 @@ class Thinker:
         holder = self._judge(best.act, None)
         failed = {each.version for each in log.episodes() if each.phase == "policy" and not each.success}
         note = f"the twin predicts to {twin.error_after:.3f} (the model to {twin.error_before:.3f})"
-        vouched = [best.manifest.version] * holder.passes
-        self._vouched.update(vouched)
+        forecasts = {best.manifest.version: holder.forecast}
+        self._vouched.update([best.manifest.version] * holder.passes)
         # A policy may get by on a robot that it was not trained for, and still have much to gain.
         serves = holder.passes and best.manifest.version not in failed
         if serves and not (is_new and twin.error_before > UNLIKE * twin.error_after):
-            return Verdict(vouched=vouched, note=f"{note}, and the best policy succeeds in it")
+            return Verdict(forecasts=forecasts, note=f"{note}, and the best policy succeeds in it")
 
         share = real_share(adaptation.settings.real_share, twin, len(self._vouched & failed))
         top = self._practise(share)
-        note += (
-            f"; after practice a policy scores {top.score.return_mean:.1f} there, {top.score.success_rate:.0%} success"
-        )
+        note += f"; after practice a policy scores {top.score.return_mean:.1f} ± {top.score.return_std:.1f} there"
+        note += f", {top.score.success_rate:.0%} success"
         # If the twin likes the best policy and the robot does not, any policy that the twin likes deserves a trial.
         noise = 2 * math.hypot(top.score.return_std, holder.score.return_std) / math.sqrt(GATE_EPISODES)
         gains = top.rank > holder.rank and top.score.return_mean > holder.score.return_mean + noise
         if not (gains or (top.passes and not serves)):
-            return Verdict(vouched=vouched, note=f"{note}, which is no better")
+            return Verdict(forecasts=forecasts, note=f"{note}, which is no better")
         write_atomically(run.candidate, adaptation.export(top.weights))
-        vouched += [adaptation.version] * top.passes
-        self._vouched.update(vouched)
-        return Verdict(candidate=adaptation.version, vouched=vouched, note=note)
+        self._vouched.update([adaptation.version] * top.passes)
+        forecasts[adaptation.version] = top.forecast
+        return Verdict(candidate=adaptation.version, forecasts=forecasts, note=note)
 
     def _practise(self, share: float) -> _Entry:
         adaptation = self._adaptation

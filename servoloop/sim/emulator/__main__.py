@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from servoloop.controller.child import Parent, run_child
 from servoloop.controller.realtime import real_time_priority
+from servoloop.core.child import Parent, run_child
 from servoloop.core.robot import Robot
 from servoloop.sim.emulator.line import build_line
 from servoloop.sim.emulator.preset import load_preset

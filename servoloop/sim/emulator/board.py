@@ -21,7 +21,6 @@ class Board:
         self.status = Status(0)
         self.outputs = (0,) * len(spec.actuators)
         self.switch_held = False
-        self.first_armed_s: float | None = None
         self._faults, self._report = preset.link, report
         self._watchdog_s = self._fed_s = self._deaf_until_s = 0.0
         self._decoder, self._unended = Decoder(self.layout), b""
@@ -40,18 +39,12 @@ class Board:
             if self.spec.episode.reset_by_hand and not self.status & Status.ARMED:
                 rig.hold_by_hand()
             rig.step()
-            if self.switch_held or self.is_due(self._faults.stop_switch_after_s):
+            if self.switch_held or self.rig.is_due(self._faults.stop_switch_after_s):
                 self.press_stop_switch()
-            if self.is_due(self._reboot_after_s):
+            if self.rig.is_due(self._reboot_after_s):
                 self.reboot()
             if rig.time_s - self._fed_s >= self._watchdog_s and self.status & Status.ARMED:
                 self._disarm("watchdog", Status.WATCHDOG)
-
-    def is_due(self, after_s: float | None) -> bool:
-        """Whether `after_s` have passed since the first ARM."""
-        return (
-            after_s is not None and self.first_armed_s is not None and self.rig.time_s >= self.first_armed_s + after_s
-        )
 
     def press_stop_switch(self) -> None:
         self._disarm("stop switch", Status.STOP_SWITCH)
@@ -80,7 +73,7 @@ class Board:
         if frame.kind == Kind.WRITE and self.status & Status.ARMED:
             self._fed_s = self.rig.time_s
             self._set_outputs(self.layout.write.unpack(frame.body))
-        elif frame.kind == Kind.ARM and not (self.switch_held or self.is_due(self._faults.stop_switch_after_s)):
+        elif frame.kind == Kind.ARM and not (self.switch_held or self.rig.is_due(self._faults.stop_switch_after_s)):
             self._arm(*self.layout.arm.unpack(frame.body))
         elif frame.kind == Kind.DISARM:
             self._disarm("host", Status(0))
@@ -90,8 +83,7 @@ class Board:
         self._set_outputs((0,) * len(self.outputs))
         self.status = Status.ARMED
         self._watchdog_s, self._fed_s = min(max(watchdog_ms, 1), 1000) / 1000, self.rig.time_s
-        if self.first_armed_s is None:
-            self.first_armed_s = self.rig.time_s
+        self.rig.note_arming()
         self._report("armed")
 
     def _disarm(self, cause: str, latch: Status) -> None:

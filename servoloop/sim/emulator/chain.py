@@ -27,7 +27,6 @@ class Chain:
         self.spec = spec = robot.spec
         self.protocol = protocol = PROTOCOLS[spec.bus.kind]
         self.rig = Rig(robot, preset)
-        self.first_armed_s: float | None = None
         self.unplugged: set[str] = set()
         self.held = True
         """An operator holds the arm in its start pose, until torque first comes on."""
@@ -73,12 +72,6 @@ class Chain:
                     servo.fire_watchdog()
                 self._report("stopped by the watchdog")
                 self._drive()
-
-    def is_due(self, after_s: float | None) -> bool:
-        """Whether `after_s` have passed since torque first came on."""
-        return (
-            after_s is not None and self.first_armed_s is not None and self.rig.time_s >= self.first_armed_s + after_s
-        )
 
     def inject(self, name: str, faults: ServoFaults) -> None:
         servo = self.servos[name]
@@ -169,9 +162,9 @@ class Chain:
 
     def _inject_due(self) -> None:
         for name, faults in list(self._coming.items()):
-            if faults.after_s is None or self.is_due(faults.after_s):
+            if faults.after_s is None or self.rig.is_due(faults.after_s):
                 self.inject(name, self._coming.pop(name))
-        if self.is_due(self._reboot_after_s):
+        if self.rig.is_due(self._reboot_after_s):
             self._reboot_after_s = None
             self.press_stop_switch()
 
@@ -193,5 +186,5 @@ class Chain:
         self._watchful = [each for each in servos if each["watchdog"] > 0]
         if powered.any() != self._powered:
             self._powered, self.held = not self._powered, False
-            self.first_armed_s = self.rig.time_s if self.first_armed_s is None else self.first_armed_s
+            self.rig.note_arming()
             self._report("torque on" if self._powered else "torque off")

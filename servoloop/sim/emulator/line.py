@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
-from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.validation import suggest
-from servoloop.hardware.buses import require_bus
+from servoloop.hardware.buses import BUILT_IN, require_bus
 from servoloop.sim.emulator.board import Board
 from servoloop.sim.emulator.chain import Chain
 from servoloop.sim.emulator.preset import LinkFaults, Preset
@@ -19,7 +18,7 @@ def build_line(robot: Robot, preset: Preset, seed: int = 0, report: Callable[[st
     """The emulator for the robot's bus. `report` hears when it starts and stops driving."""
     kind = robot.spec.bus.kind
     require_bus(kind)
-    if kind not in ("link", *SERVO_BUSES):
+    if kind not in BUILT_IN:
         raise InputError(f'the emulator does not speak the "{kind}" bus. Give the port of a real robot.')
     known = dict.fromkeys(robot.spec.sensor_names + robot.spec.actuator_names)
     if stray := [name for name in preset.reversed if name not in known]:
@@ -44,7 +43,7 @@ class Line:
         """Take the host's bytes at `time_s` after power-on, and return the robot's that are due."""
         faults = self.faults
         self.board.advance(time_s)
-        if self.cut or self.board.is_due(faults.silent_after_s):
+        if self.cut or self.board.rig.is_due(faults.silent_after_s):
             self._replies.clear()
             return b""
         if data and self._booted_s is None:

@@ -37,7 +37,7 @@ class Rig:
         for joint, position in (middles | preset.start).items():
             self.data.qpos[:] = model.placed(self.data.qpos[None], joint, np.array([position]))[0]
         self.step_s = float(model.mj.opt.timestep)
-        self.time_s = 0.0
+        self.time_s, self._first_armed_s = 0.0, math.inf
         self.hardest_strike = 0.0
         """The highest speed at which a joint has been at one of its mechanical stops."""
         self._controls, self._sensing, self._rng = model.controls(), Sensing(model, 1), np.random.default_rng(0)
@@ -66,6 +66,13 @@ class Rig:
         """[sensors], before they are rounded to counts."""
         self.model.require_stable(self.data.warning.number)
         return np.asarray(self._sensing.values(self.data.qpos[None], self._rng)[0])
+
+    def note_arming(self) -> None:
+        self._first_armed_s = min(self._first_armed_s, self.time_s)
+
+    def is_due(self, after_s: float | None) -> bool:
+        """Whether `after_s` have passed since the robot was first armed. A preset times its faults so."""
+        return after_s is not None and self.time_s >= self._first_armed_s + after_s
 
     def hold_by_hand(self) -> None:
         """Stand in for an operator who holds the robot in its start pose."""

@@ -108,6 +108,7 @@ def connected(address: str | None, cores: int | None) -> Iterator[Cluster]:
         stack.callback(ray.shutdown)
         local: dict[str, Any] = {}
         if not address:
+            # Ray read the loopback variable into this constant as it was imported, and has no option for it.
             stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
             local = {"num_cpus": cores, "include_dashboard": False}
         try:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -52,7 +53,7 @@ class Plan(Table):
                 raise ValueError(f'"{key}" holds the same value twice.')
         return self
 
-    @property
+    @cached_property
     def choices(self) -> list[dict[str, Any]]:
         """Every mix of the varied values."""
         return [dict(zip(self.vary, values, strict=True)) for values in product(*self.vary.values())]

@@ -10,7 +10,6 @@ from servoloop.core.errors import Fault, InputError, ServoloopError
 from servoloop.core.files import write_atomically
 from servoloop.core.run import Run, new_folder, resumable
 from servoloop.core.signals import deferred_signals
-from servoloop.core.target import Target
 from servoloop.core.validation import Table, Threads, merge, user_layers
 from servoloop.robots import find_target
 from servoloop.sim.model import require_self_contained
@@ -36,8 +35,9 @@ def run_sweep(
         raise InputError("--threads sizes a local Ray. A cluster at --address has its own size.")
     if not find_spec("ray"):
         raise InputError("sweep needs Ray. Install servoloop with its extra [ray].")
-    target, run = find_target(name), resumable(out, "sweep") if resume else None
-    plan = _plan(run, target, config)
+    target = find_target(name)
+    run = resumable(out, "sweep", target) if resume else None
+    plan = _plan(run, config)
     target, folder = (run.target(), run.folder) if run else (target, new_folder(out, "sweep"))
     if target.robot:
         require_self_contained(target.robot)
@@ -75,14 +75,12 @@ def run_sweep(
         return _conclude(run, plan, standings)
 
 
-def _plan(run: Run | None, target: Target, config: str | Path | None) -> Plan:
+def _plan(run: Run | None, config: str | Path | None) -> Plan:
     if run is None:
         if config is None:
             raise InputError("a new sweep needs --config, the TOML file of its seeds and settings.")
         return Plan.read(Path(config))
     stored = merge(Plan, [(str(run.folder), run.record.settings)])
-    if target.name != run.record.target:
-        raise InputError(f'{run.folder} sweeps "{run.record.target.name}", not "{target.name.name}".')
     if config is not None and Plan.read(Path(config)) != stored:
         raise InputError(f"{config} is not what {run.folder} was started with, and a resumed sweep cannot change.")
     return stored

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from servoloop.controller.child import Killed
+from servoloop.core.child import Killed
 from servoloop.core.errors import Fault
 from servoloop.workflows.sweeping.shelf import read_folder, write_folder
 from servoloop.workflows.training import run_train

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from servoloop.core.errors import Fault, InputError, describe
+from servoloop.core.lines import Lines
 from servoloop.core.signals import ENDING, StopRequest
 
 READY, FAILED = "ready ", "failed "
@@ -20,20 +21,6 @@ POLL_S = 0.05
 
 class Killed(Fault):
     """A child was ended from outside, as when memory runs out."""
-
-
-class _Lines:
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._unended = descriptor, b""
-
-    def read(self, wait_s: float | None) -> list[bytes] | None:
-        """The whole lines that have arrived, or None once the other end has closed."""
-        if not select.select([self._descriptor], [], [], wait_s)[0]:
-            return []
-        if not (data := os.read(self._descriptor, 1 << 20)):
-            return None
-        *lines, self._unended = (self._unended + data).split(b"\n")
-        return lines
 
 
 class Child:
@@ -61,7 +48,7 @@ class Child:
         )
         assert self.process.stdin and self.process.stdout
         self.input, self._output = self.process.stdin, self.process.stdout
-        self._heard = _Lines(self._output.fileno())
+        self._heard = Lines(self._output.fileno())
         os.set_blocking(self.input.fileno(), False)
 
     def wait_until_ready(self, stop: StopRequest) -> str:
@@ -115,7 +102,7 @@ class Parent:
     """The child's end."""
 
     def __init__(self) -> None:
-        self._heard = _Lines(0)
+        self._heard = Lines(0)
         # Whatever else prints, a user's task included, must not be taken for a message.
         self._output = os.dup(1)
         os.dup2(2, 1)

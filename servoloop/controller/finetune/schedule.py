@@ -1,13 +1,15 @@
-"""The robot's side of fine-tuning: episode after episode, with policies swapped while it rests disarmed."""
+"""Schedule: episode after episode, with policies swapped while it rests disarmed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from servoloop.controller.contest import Contest
+from pydantic import Field
+
 from servoloop.controller.drift import has_drifted
 from servoloop.controller.driver import Driver, Play
-from servoloop.controller.finetune_settings import FinetuneSettings
+from servoloop.controller.finetune.contest import Contest, Forecast
+from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.log import Episode
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import Fault, InputError
@@ -27,7 +29,8 @@ class Verdict(Table):
 
     candidate: int | None = None
     """The version, now in the run's candidate file, that passed the gate."""
-    vouched: list[int] = []  # noqa: RUF012 - pydantic copies it
+    forecasts: dict[int, Forecast] = Field(default_factory=dict)
+    """For the best policy and the candidate, by version."""
     note: str = ""
 
 
@@ -44,7 +47,7 @@ class Coach(Protocol):
 
 
 @dataclass
-class Practice:
+class Schedule:
     """The run's policy file is the best policy at every moment."""
 
     driver: Driver
@@ -97,7 +100,7 @@ class Practice:
         verdict = self.coach.think()
         if verdict.note:
             self.say(verdict.note)
-            self.contest.vouched = set(verdict.vouched)
+        self.contest.forecasts |= verdict.forecasts
         if verdict.candidate is not None:
             self.contest.challenger = self._newest()
 

@@ -3,19 +3,30 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, pstdev
+from statistics import NormalDist, fmean, pstdev
 
 import numpy as np
 
 from servoloop.controller.log import Episode
 from servoloop.controller.policy import Policy
 from servoloop.core.steps import Phase
+from servoloop.core.validation import Table
 
 UNAIDED_PROOF = 10
 """The flawless trials that end a run when no twin vouches for the policy."""
 EXPLORING_BETWEEN_TRIALS = 8
+FORETOLD_SPREADS = 2.0
 SLUMP_SHARE = 0.3
 SLUMP_EPISODES = 3
+
+
+class Forecast(Table):
+    """What the twin expects of a policy."""
+
+    mean: float
+    spread: float
+    """The standard deviation of one episode's return, over starts and over the robots that fit the data."""
+    passes: bool
 
 
 @dataclass(frozen=True)
@@ -53,21 +64,22 @@ class Standing:
 
 class Contest:
     """A challenger is tried without noise for as long as it keeps up with the best policy, and replaces it only on
-    the strength of those trials. A policy becomes the challenger by passing the twin's gate, or by exploring well."""
+    the strength of those trials. A policy becomes the challenger by passing the twin's gate, or by exploring well.
+    Where the twin has foretold a policy's trials, it stands in for one more."""
 
     def __init__(self, best: Policy, trials: int, past: Sequence[Episode] = ()) -> None:
         self.best, self._trials = best, trials
         self.episodes = list(past)
         self.challenger: Policy | None = None
-        self.vouched: set[int] = set()
-        """The versions that succeed in the twin."""
+        self.forecasts: dict[int, Forecast] = {}
+        """By version."""
         self.working = False
         """The best policy goes on driving for as long as it succeeds."""
         self._slump = 0
 
     def forget(self) -> None:
         """What was measured was measured on another robot."""
-        self.episodes, self.challenger, self.vouched = [], None, set()
+        self.episodes, self.challenger, self.forecasts = [], None, {}
 
     def trials(self, version: int) -> list[Episode]:
         return [each for each in self.episodes if each.version == version and each.phase == Phase.POLICY]
@@ -82,8 +94,18 @@ class Contest:
 
     @property
     def proved(self) -> bool:
-        needed = self._trials if self.best.manifest.version in self.vouched else max(self._trials, UNAIDED_PROOF)
+        version = self.best.manifest.version
+        needed = self._trials_for(version) if self._is_vouched(version) else max(self._trials, UNAIDED_PROOF)
         return self.leading.flawless and self.leading.successes >= needed
+
+    def chance_of_gain(self, first: int) -> float | None:
+        """That the best policy beats the version `first`. One trial each shows no spread, so the twin's is taken."""
+        versions = (first, self.best.manifest.version)
+        before, after = map(self.standing, versions)
+        if len(before.returns) == len(after.returns) == 1 and all(each in self.forecasts for each in versions):
+            spread = math.hypot(*(self.forecasts[each].spread for each in versions))
+            return NormalDist().cdf((after.mean - before.mean) / spread) if spread else None
+        return after.chance_above(before)
 
     def next_trial(self) -> Policy | None:
         """The policy to try next, or None when it is time to learn."""
@@ -92,7 +114,7 @@ class Contest:
         if self.challenger:
             return self.challenger
         explored_lately = any(each.phase == Phase.EXPLORE for each in self.episodes[-UNAIDED_PROOF:])
-        worth_proving = explored_lately or self.best.manifest.version in self.vouched
+        worth_proving = explored_lately or self._is_vouched(self.best.manifest.version)
         return self.best if self.leading.flawless and (self.working or worth_proving) else None
 
     def enter(self, policy: Policy, episode: Episode) -> bool:
@@ -109,6 +131,16 @@ class Contest:
         self._slump = self._slump + 1 if slumped else 0
         return slumped and self._slump % SLUMP_EPISODES == 0
 
+    def _is_vouched(self, version: int) -> bool:
+        return version in self.forecasts and self.forecasts[version].passes
+
+    def _trials_for(self, version: int) -> int:
+        own, forecast = self.standing(version), self.forecasts.get(version)
+        if not (forecast and forecast.passes and own.returns and own.flawless):
+            return self._trials
+        foretold = min(own.returns) >= forecast.mean - FORETOLD_SPREADS * forecast.spread
+        return max(1, self._trials - foretold)
+
     def _is_promising(self, episode: Episode) -> bool:
         """Trials teach less than exploring does, so a mere gain in return gets them only now and then."""
         if episode.success and not self.leading.flawless:
@@ -118,9 +150,10 @@ class Contest:
 
     def judge(self, challenger: Policy) -> None:
         """On its trials so far: promote it, drop it, or let it go on."""
-        own, leading = self.standing(challenger.manifest.version), self.leading
+        version = challenger.manifest.version
+        own, leading = self.standing(version), self.leading
         keeps_up = own.rank() > leading.rank() and own.mean >= leading.mean - pstdev(leading.returns)
-        if keeps_up and len(own.returns) >= self._trials and own.rank(doubt=1) > leading.rank(doubt=1):
+        if keeps_up and len(own.returns) >= self._trials_for(version) and own.rank(doubt=1) > leading.rank(doubt=1):
             self.best, self.challenger = challenger, None
         elif not keeps_up or len(own.returns) >= max(self._trials, UNAIDED_PROOF):
             self.challenger = None

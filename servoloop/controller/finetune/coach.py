@@ -1,8 +1,8 @@
 """The learner process, as a Coach. Orders and verdicts are lines on its standard streams; policies are files."""
 
-from servoloop.controller.child import Child
 from servoloop.controller.driver import Driver
-from servoloop.controller.practice import Verdict
+from servoloop.controller.finetune.schedule import Verdict
+from servoloop.core.child import Child
 from servoloop.core.clock import Clock
 
 THINK, ROLL_BACK, START_OVER, BUSY = "think", "roll back", "start over", "busy"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from servoloop.controller.creep import Creep
+from servoloop.controller.calibrate.creep import Creep
 from servoloop.core.channels import Actuator
 from servoloop.core.clock import Clock
 from servoloop.core.errors import InputError

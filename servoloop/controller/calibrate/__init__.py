@@ -1,0 +1,1 @@
+"""What `calibrate` does with a robot."""

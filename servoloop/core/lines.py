@@ -1,0 +1,21 @@
+"""Reads whole lines from a pipe, without waiting for the rest of one."""
+
+import os
+import select
+
+
+class Lines:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._unended = descriptor, bytearray()
+
+    def read(self, wait_s: float | None) -> list[bytes] | None:
+        """The whole lines that have arrived, or None once the other end has closed."""
+        if not select.select([self._descriptor], [], [], wait_s)[0]:
+            return []
+        if not (data := os.read(self._descriptor, 1 << 20)):
+            return None
+        self._unended += data
+        if b"\n" not in data:  # So that a long line is not searched again for each part of it.
+            return []
+        *lines, self._unended = self._unended.split(b"\n")
+        return [bytes(line) for line in lines]
