@@ -1,6 +1,6 @@
 """Compares four ways to a policy for worn furuta rigs, drawn at random, with cogging that the twin lacks.
 
-python -m benchmarks.adaptation FOLDER [--rigs N] [--replay-rigs N] [--jobs N]
+python -m benchmarks.adaptation FOLDER [--rigs N] [--replay-rigs N] [--jobs N] [--corners]
 
 Fine-tuning runs in real time, through the command line. Each result is then scored on ten more episodes, in lockstep.
 Runs that FOLDER already holds are not repeated.
@@ -9,6 +9,7 @@ Runs that FOLDER already holds are not repeated.
 import argparse
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -38,17 +39,21 @@ WIDE = {
     '"0 0 -0.0645" mass="0.024"': '"0 0 -0.08" mass="0.0315"',
     "3.32820e-5": "5.7e-5",
 }
+CORNERS = list(product((0.001, 0.015), (0.7, 1.5), (10, 30)))
+"""The ends of the ranges of the tip's mass, the motor's strength and the delay."""
 
 
-def draw_presets(count):
+def draw_presets(count, corners):
     text = "format = 1\n"
     for number in range(count):
         draw = np.random.default_rng(number).uniform
+        drawn = draw(0.003, 0.015), draw(0.7, 1.5), draw(10, 30)
+        tip_kg, motor, delay_ms = CORNERS[number] if corners else drawn
         text += f"""
 [presets.rig{number}]
-payload_kg = {{ tip = {draw(0.003, 0.015):.4f} }}
-motor = {draw(0.7, 1.5):.2f}
-delay_ms = {draw(10, 30):.0f}
+payload_kg = {{ tip = {tip_kg:.4f} }}
+motor = {motor:.2f}
+delay_ms = {delay_ms:.0f}
 dead_band = {draw(0.1, 0.5):.2f}
 friction = {{ arm = {draw(2e-4, 8e-4):.1e} }}
 spring = {{ arm = {draw(5e-4, 1.5e-3):.1e} }}
@@ -57,12 +62,12 @@ cogging = {{ arm = {{ torque = {draw(1e-4, 5e-4):.1e}, per_turn = 12 }} }}
     return text
 
 
-def prepare(folder, name, rigs):
+def prepare(folder, name, presets):
     """Train a robot folder that holds the rigs' presets: as it is bundled, or with wide ranges."""
     robot = folder / f"{name}-robot"
     if not robot.exists():
         servoloop("init", robot, "--like", "furuta")
-        (robot / "presets.toml").write_text(draw_presets(max(rigs, 100)))
+        (robot / "presets.toml").write_text(presets)
         for path in (robot / "robot.toml", robot / "model.xml") if name == "wide" else ():
             for old, new in WIDE.items():
                 path.write_text(path.read_text().replace(old, new))
@@ -107,8 +112,10 @@ def main():
     parser.add_argument("--rigs", type=int, default=10)
     parser.add_argument("--replay-rigs", type=int, default=10)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--corners", action="store_true", help="take the eight corners of the ranges instead")
     options = parser.parse_args()
-    folder = options.folder
+    folder, rigs = options.folder, len(CORNERS) if options.corners else options.rigs
+    presets = draw_presets(len(CORNERS) if options.corners else max(rigs, 100), options.corners)
     folder.mkdir(exist_ok=True)
     (folder / "replay.toml").write_text(f"twin = false\ntrials = 3\nrobot_seconds = {REPLAY_S}")
 
@@ -116,24 +123,24 @@ def main():
         flags = ["--config", folder / "replay.toml"] if method == "replay" else []
         return once(folder / f"{method}{rig}", "finetune", folder / "frozen", "--port", f"emulator:rig{rig}", *flags)
 
-    counts = {"default": options.rigs, "replay": options.replay_rigs}
+    counts = {"default": rigs, "replay": min(rigs, options.replay_rigs)}
     with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda name: prepare(folder, name, options.rigs), ("frozen", "wide")))
+        list(pool.map(lambda name: prepare(folder, name, presets), ("frozen", "wide")))
         tuned = {
             method: list(pool.map(tune, [method] * count, range(count))) for method, count in counts.items() if count
         }
     robot, idle = Robot.load(folder / "frozen-robot"), {"robot_seconds": 0, "wall_s": 0}
-    untuned = {name: [idle | {"policy": folder / name / "policy.onnx"}] * options.rigs for name in ("frozen", "wide")}
+    untuned = {name: [idle | {"policy": folder / name / "policy.onnx"}] * rigs for name in ("frozen", "wide")}
     results = {
         method: [run | score(robot, rig, Path(run["policy"])) for rig, run in enumerate(runs)]
         for method, runs in (untuned | tuned).items()
     }
     print("| Method | Rigs at 90% | Mean success | Mean return | Robot-s, median and most | Wall s | Hardest strike |")
-    for method, rigs in results.items():
-        got = {key: np.array([each[key] for each in rigs]) for key in (*idle, "success_rate", "return_mean", "strike")}
+    for method, runs in results.items():
+        got = {key: np.array([each[key] for each in runs]) for key in (*idle, "success_rate", "return_mean", "strike")}
         costs = " | ".join(f"{np.median(got[key]):.0f}, {got[key].max():.0f}" for key in idle)
         print(
-            f"| {method} | {(got['success_rate'] >= 0.9).sum()} of {len(rigs)} | {got['success_rate'].mean():.0%} "
+            f"| {method} | {(got['success_rate'] >= 0.9).sum()} of {len(runs)} | {got['success_rate'].mean():.0%} "
             f"| {got['return_mean'].mean():.0f} | {costs} | {got['strike'].max():.1f} |"
         )
     (folder / "results.json").write_text(json.dumps(results, default=str, indent=1))

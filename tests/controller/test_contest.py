@@ -65,6 +65,15 @@ def test_one_trial_is_enough_only_where_the_twin_foretold_it(total, success, pas
         assert contest.chance_of_gain(0) == pytest.approx(0.8413, abs=1e-4)
 
 
+def test_a_candidate_gets_its_trial_though_the_best_policy_would_do():
+    start, candidate = (SimpleNamespace(manifest=SimpleNamespace(version=version)) for version in (0, 1))
+    contest = Contest(start, trials=2, past=[Episode(0, Phase.POLICY, 196.0, True)])
+    contest.forecasts = {0: Forecast(mean=195, spread=10, passes=True)}
+    assert contest.proved
+    contest.challenger = candidate
+    assert (contest.proved, contest.next_trial()) == (False, candidate)
+
+
 @pytest.mark.parametrize(("freedom", "t"), [(1, 6.314), (4, 2.132), (20, 1.725)])
 def test_the_chance_of_a_gain_matches_students_table(freedom, t):
     spread = np.random.default_rng(0).standard_normal(freedom + 1)

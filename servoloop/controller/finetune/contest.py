@@ -96,7 +96,7 @@ class Contest:
     def proved(self) -> bool:
         version = self.best.manifest.version
         needed = self._trials_for(version) if self._is_vouched(version) else max(self._trials, UNAIDED_PROOF)
-        return self.leading.flawless and self.leading.successes >= needed
+        return not self.challenger and self.leading.flawless and self.leading.successes >= needed
 
     def chance_of_gain(self, first: int) -> float | None:
         """That the best policy beats the version `first`. One trial each shows no spread, so the twin's is taken."""

@@ -1,5 +1,7 @@
 """Proximal policy optimisation: several passes over each rollout, with the change in the policy clipped."""
 
+from typing import Any, ClassVar
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,11 +18,14 @@ from servoloop.learn.settings import RolloutSteps
 
 
 class PpoSettings(OnPolicySettings):
+    for_robots: ClassVar[dict[str, Any]] = OnPolicySettings.for_robots | {"batch_size": 256, "lr": 6e-4}
+    """Their steps cost far less than Gymnasium's, so fewer updates are spent on each."""
+
     rollout_steps: RolloutSteps = 128
     epochs: Count = 10
-    batch_size: Count = 256
+    batch_size: Count = 64
     clip: Positive = 0.2
-    lr: Positive = 6e-4
+    lr: Positive = 3e-4
 
 
 class Ppo(OnPolicy):
