@@ -69,7 +69,7 @@ class Ticks:
             self._stop_suddenly(error)
             raise
         else:
-            self._plant.disarm()
+            self._disarm(None)
         finally:
             self._armed = False
             self.armed_s += self._clock.now() - armed_at
@@ -92,16 +92,16 @@ class Ticks:
                 elif self._row and not isinstance(error, PlantFault):
                     self._plant.write(self.stepper.command(np.zeros_like(self.stepper.applied)))
         finally:
-            try:
-                self._plant.disarm()
-            except PlantFault as unconfirmed:
-                left = (
-                    "Feetech servos keep their last goal"
-                    if self._spec.bus.kind == "feetech"
-                    else "the watchdog is left to stop it"
-                )
-                cause = describe(error) if str(error) == str(unconfirmed) else f"{describe(error)}; then {unconfirmed}"
-                raise PlantFault(f"{cause}. The stop was not confirmed, so {left}") from unconfirmed
+            self._disarm(error)
+
+    def _disarm(self, after: BaseException | None) -> None:
+        try:
+            self._plant.disarm()
+        except PlantFault as unconfirmed:
+            no_watchdog = self._spec.bus.kind == "feetech"
+            left = "Feetech servos keep their last goal" if no_watchdog else "the watchdog is left to stop it"
+            first = "" if after is None or str(after) == str(unconfirmed) else f"{describe(after)}; then "
+            raise PlantFault(f"{first}{unconfirmed}. The stop was not confirmed, so {left}") from unconfirmed
 
     def begin(self) -> None:
         """Start the ticks and the history afresh."""

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from servoloop.core.validation import AnyCase, NonNegative, Positive, Range, Share, Table, Whole
 
 Name = Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f]+$")]
+GENTLE_SHARE = 0.3
 
 
 class Sensor(Table):
@@ -58,6 +59,8 @@ class Travel(Table):
     """What full reverse drive achieves on the weakest, heaviest rig."""
     delay_ms: NonNegative
     """The longest time from a reading to the effect of the command that answers it."""
+    nudge_share: Annotated[Share, Field(gt=0)] = GENTLE_SHARE
+    """Of the drive's limit, for the push that tests its wiring. A stiff or heavy joint needs more."""
     coast_per_s: NonNegative = 0.0
     """The share of its speed that a coasting joint loses each second. A sudden stop lets it coast to the middle."""
     sway: dict[str, float] = Field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from servoloop.core.channels import GENTLE_SHARE
 from servoloop.core.spec import SERVO_BUSES
 from servoloop.scaffold.completion import HINGE, SLIDE, complete, inertias, joint_of
 from servoloop.scaffold.model_import import Imported
@@ -102,9 +103,21 @@ def _describe_drive(inferred: Inferred, model: mujoco.MjModel, index: int) -> No
         margin = (last - first) / 10
         deceleration = 0.5 * strength * max(limits["max"], -limits["min"]) / heavy
         shape = {"margin": margin, "taper": 1.5 * margin, "deceleration": deceleration}
-        entry["travel"] = {"stops": [first, last], **shape, "delay_ms": 40 + 1000 * RESPONSE_S}
+        load_share = _resting_load(model, joint) / (strength * max(limits["max"], -limits["min"]))
+        shape |= {"delay_ms": 40 + 1000 * RESPONSE_S, "nudge_share": min(1.0, GENTLE_SHARE + load_share)}
+        entry["travel"] = {"stops": [first, last], **shape}
         first, last = first + 2 * margin, last - 2 * margin
     _note_joint(inferred, joint, actuator.name, first, last, (3 * brake_gain, brake_gain))
+
+
+def _resting_load(model: mujoco.MjModel, joint: Any) -> float:
+    """The most that gravity, a spring and dry friction hold a joint against either of its stops with."""
+    data, dof, loads = mujoco.MjData(model), joint.dofadr[0], [0.0]
+    for stop, inward in zip(joint.range, (1, -1), strict=True):
+        data.qpos[joint.qposadr[0]] = stop
+        mujoco.mj_forward(model, data)
+        loads.append(inward * (data.qfrc_bias[dof] - data.qfrc_passive[dof]))
+    return float(max(loads) + model.dof_frictionloss[dof])
 
 
 def _describe_sensors(inferred: Inferred, imported: Imported, model: mujoco.MjModel, servos: bool) -> None:

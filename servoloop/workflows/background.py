@@ -30,7 +30,8 @@ class Background:
         folder = new_folder(out, "deploy")
         confirm(port, yes)
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        self._started = threading.Event()
+        # Not the thread's own `join`: cut short by a signal, that takes a live thread for one that has ended.
+        self._started, self._ended = threading.Event(), threading.Event()
         self._failure: ServoloopError | None = None
         self._told = False
         with ExitStack() as stack:
@@ -38,8 +39,7 @@ class Background:
             self._session.connect(port, calibration)
             self.run = Run.create(folder, "deploy", target, {"port": port})
             self._session.record_into(self.run, is_new=True)
-            self._thread = threading.Thread(target=self._work, daemon=True)
-            self._thread.start()
+            threading.Thread(target=self._work, daemon=True).start()
             self._started.wait()
             self.check()
             self._stack = stack.pop_all()
@@ -62,9 +62,9 @@ class Background:
         self.loop.leaving = True
         self._jobs.put(None)
         try:
-            self._thread.join()
+            self._ended.wait()
         finally:
-            self._thread.join()  # A signal cuts the first wait short, and has told the loop to stop at once.
+            self._ended.wait()  # A signal cuts the first wait short, and has told the loop to stop at once.
             self._finish()
 
     def _finish(self) -> None:
@@ -79,7 +79,7 @@ class Background:
     def _interrupt(self, number: int, _frame: FrameType | None) -> None:
         """The loop stops by itself, whatever the user's program makes of the exception."""
         stop = self._session.stop
-        is_stopping = stop.number is not None and self._thread.is_alive()
+        is_stopping = stop.number is not None and not self._ended.is_set()
         stop.number = stop.number or number
         if not is_stopping:
             raise KeyboardInterrupt if number == signal.SIGINT else Interrupted(number)
@@ -97,3 +97,4 @@ class Background:
             self._failure = error if isinstance(error, ServoloopError) else Fault(describe(error))
         finally:
             self._started.set()
+            self._ended.set()

@@ -56,12 +56,12 @@ def test_it_ends_once_a_policy_has_ten_successes_and_no_failure():
 )
 def test_one_trial_is_enough_only_where_the_twin_foretold_it(total, success, passes, settled):
     start, candidate = (SimpleNamespace(manifest=SimpleNamespace(version=version)) for version in (0, 1))
-    contest = Contest(start, trials=2, past=[Episode(0, Phase.POLICY, 178.0, False)])
+    contest = Contest(start, trials=2, past=[Episode(0, Phase.POLICY, 176.0, False)])
     contest.forecasts = {0: Forecast(mean=170, spread=12, passes=False), 1: Forecast(mean=200, spread=5, passes=passes)}
     contest.challenger = candidate
     contest.enter(candidate, Episode(1, Phase.POLICY, total, success))
     assert (contest.best is candidate, contest.proved) == (settled, settled)
-    if settled:  # The gain is one standard deviation of the difference.
+    if settled:  # The twin was 9 out, and the gain of 15 is one standard deviation of the difference.
         assert contest.chance_of_gain(0) == pytest.approx(0.8413, abs=1e-4)
 
 

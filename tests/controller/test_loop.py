@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from servoloop import workflows
 from servoloop.controller.explore import Explorer
 from servoloop.controller.zero import find_zero
 from servoloop.core.errors import Fault, InputError, Interrupted
@@ -177,12 +180,43 @@ def test_the_nudge_finds_a_dead_encoder_on_any_joint_with_stops(plain):
     assert {row.phase for row in bench.rows} == {Phase.RESET}
 
 
-def test_a_stiff_joint_is_nudged_harder(plain):
-    bench = Bench(plain, friction={"arm": 0.01})  # It takes 2 V of the 5 to break free.
-    bench.episode(lambda obs: np.zeros((1, 1)), act_within_s=2.0)
-    assert not bench.loop.ticks.unchecked
-    with pytest.raises(Fault, match="reversed motor"):
-        Bench(plain, friction={"arm": 0.01}, reversed=["motor"]).episode(lambda obs: np.zeros((1, 1)))
+def hoist(bench):
+    bench.episode(lambda obs: np.zeros((1, 1)), act_within_s=0)
+
+
+@pytest.fixture
+def lift():
+    """A kilogram on a vertical slide, as `init` describes it. A gentle push cannot raise it."""
+    Path("lift.xml").write_text(
+        '<mujoco><worldbody><body><joint name="z" type="slide" range="0 0.5"/><geom size="0.02" mass="1"/></body>'
+        '</worldbody><actuator><motor name="m" joint="z" ctrlrange="-60 60"/></actuator></mujoco>'
+    )
+    return Robot.load(Path(workflows.init("lift", model="lift.xml")["robot"]))
+
+
+def test_a_heavy_joint_is_nudged_just_hard_enough(lift):
+    assert lift.spec.actuators[0].travel.nudge_share == pytest.approx(0.3 + 9.81 / 30, abs=1e-3)
+    bench = Bench(lift, start={"z": 0.0})
+    bench.each_tick = lambda: bench.loop.ticks.unchecked or throw(Interrupted(2))
+    with pytest.raises(Interrupted):
+        hoist(bench)
+    assert 0 < [row.value[0] for row in bench.rows if row.phase == Phase.RESET][-1] < 0.03
+
+
+def test_a_reversed_motor_is_found_though_its_joint_is_falling(lift):
+    bench = Bench(lift, start={"z": 0.3}, reversed=["m"])
+    with pytest.raises(Fault, match="reversed"):
+        hoist(bench)
+    assert bench.loop.ticks.unchecked
+
+
+def test_with_a_dead_encoder_the_nudge_is_cut_short(lift):
+    bench, heights = Bench(lift, start={"z": 0.0}), []
+    bench.board.rig.values = lambda: np.zeros(1)
+    bench.each_tick = lambda: heights.append(bench.board.rig.data.qpos[0])
+    with pytest.raises(Fault, match="encoder is dead"):
+        hoist(bench)
+    assert 0 < max(heights) < 0.25
 
 
 def test_a_reversed_motor_is_found_though_its_joint_rests_on_a_stop(plain):

@@ -1,6 +1,8 @@
 """The robot inside a user's own program."""
 
+import os
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -89,10 +91,22 @@ def test_a_stop_that_is_not_confirmed_is_raised_once_on_closing_and_kept_in_the_
     env = RealRobotEnv("furuta", rig.port, yes=True, out="run")
     env.reset()
     rig.board.ignore = lambda frame: frame.kind == Kind.DISARM
-    with pytest.raises(Fault, match="silent"):
+    with pytest.raises(Fault, match="not confirmed, so the watchdog"):
         env.close()
     assert "silent" in Run.open(Path("run")).result()["error"]
     env.close()
+
+
+def test_a_signal_during_closing_still_waits_for_the_loop_to_stop_the_robot(rig):
+    env = RealRobotEnv("furuta", rig.port, yes=True, out="run")
+    env.reset()
+    for _ in range(15):
+        env.step(np.float32([3]))
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    with pytest.raises(Interrupted):
+        env.close()
+    assert rig.board.events == ["armed", "disarmed by the host"]
+    assert workflows.log("run")["steps"] == rig.board.count(Kind.WRITE)
 
 
 def test_once_the_robot_has_stopped_a_second_signal_reaches_the_program(rig):

@@ -28,6 +28,10 @@ class Forecast(Table):
     """The standard deviation of one episode's return, over starts and over the robots that fit the data."""
     passes: bool
 
+    def doubt(self, measured: float) -> float:
+        """Its spread, or its own error where that is more."""
+        return max(self.spread, abs(measured - self.mean))
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -103,7 +107,7 @@ class Contest:
         versions = (first, self.best.manifest.version)
         before, after = map(self.standing, versions)
         if len(before.returns) == len(after.returns) == 1 and all(each in self.forecasts for each in versions):
-            spread = math.hypot(*(self.forecasts[each].spread for each in versions))
+            spread = math.hypot(self.forecasts[first].doubt(before.mean), self.forecasts[versions[1]].doubt(after.mean))
             return NormalDist().cdf((after.mean - before.mean) / spread) if spread else None
         return after.chance_above(before)
 
