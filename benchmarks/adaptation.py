@@ -85,6 +85,11 @@ def score(robot, rig, policy):
     }
 
 
+def furthest_swing(run):
+    """Of the arm, at any time while a run had the robot. Its stops are at 2.7 rad."""
+    return float(np.abs(Log(Path(run, "log.sqlite")).steps().group("value", ["arm"])).max())
+
+
 def draw_curves(folder, results, path):
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     axes = figure.subplots()
@@ -143,6 +148,8 @@ def main():
             f"| {method} | {(got['success_rate'] >= 0.9).sum()} of {len(runs)} | {got['success_rate'].mean():.0%} "
             f"| {got['return_mean'].mean():.0f} | {costs} | {got['strike'].max():.1f} |"
         )
+    for method, runs in tuned.items():
+        print(f"While {method} learned, the arm went to {max(furthest_swing(each['run']) for each in runs):.2f} rad.")
     (folder / "results.json").write_text(json.dumps(results, default=str, indent=1))
     draw_curves(folder, results, folder / "adaptation.png")
 
