@@ -39,7 +39,7 @@ def _word(value: Any) -> str:
     if isinstance(value, list):
         words = [_word(item) for item in value]
         return _indented(words) if any(" " in word for word in words) else ", ".join(words)
-    return f"{value:.5g}" if isinstance(value, float) else str(value)
+    return format(value, ".5g" if abs(value) < 1e5 else ".0f") if isinstance(value, float) else str(value)
 
 
 def _table(rows: list[dict[str, Any]]) -> list[str]:
