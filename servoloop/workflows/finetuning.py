@@ -33,10 +33,10 @@ class Finetuning:
     ) -> None:
         self._origin = Run.open(Path(origin)) if Path(origin, RECORD_FILE).exists() else None
         self._resumed = resumable(out, "finetune") if resume else None
-        if resume and given is not None:
+        if self._resumed and given is not None and _task_of(find_target(given)) != _task_of(self._resumed.target()):
             raise InputError(f"a resumed run keeps its own task. To change it, start anew: finetune {out} --target ...")
         source = self._resumed or self._origin
-        self._target = source.target() if source and given is None else find_target(given or origin)
+        self._target = source.target() if source and (resume or given is None) else find_target(given or origin)
         if self._target.robot is None:
             raise InputError(
                 f'"{self._target.name.name}" is neither a run on a robot, a robot folder nor a bundled robot.'
@@ -110,6 +110,10 @@ class Finetuning:
             result |= {"trials": len(after.returns), "drift": schedule.drifts}
         policy = str(opened.run.policy) if opened.run and opened.run.policy.exists() else None
         return result | {"policy": policy} | summarise(schedule.played if schedule else []) | timing | {"fault": None}
+
+
+def _task_of(target: Target) -> bytes | None:
+    return target.robot.task.path.read_bytes() if target.robot else None
 
 
 def _with_checked_data(settings: FinetuneSettings, robot: Robot) -> FinetuneSettings:

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,6 +62,16 @@ def child_of(process, word):
     """The pid of the child whose command line holds `word`."""
     pids = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
     return next((int(pid) for pid in pids if word in Path(f"/proc/{pid}/cmdline").read_text()), None)
+
+
+def sockets_of(pid):
+    """As the kernel names them. The process may close a file, or end, while they are listed."""
+    found = set()
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                found.add(str(link.readlink()))
+    return {each for each in found if each.startswith("socket")}
 
 
 def has_ended(pid):

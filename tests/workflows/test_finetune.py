@@ -13,12 +13,8 @@ from servoloop.core.errors import InputError
 from servoloop.core.run import Run
 from servoloop.hardware.link_frames import Kind
 from servoloop.robots import find_target
-from tests.support.commands import ROOT, child_of, has_ended, wait_for
+from tests.support.commands import ROOT, child_of, edit, has_ended, sockets_of, wait_for
 from tests.support.training import write_config
-
-
-def sockets(pid):
-    return [link for link in map(os.readlink, Path(f"/proc/{pid}/fd").iterdir()) if link.startswith("socket")]
 
 
 def test_killed_it_leaves_no_process_and_resumes_with_every_step_and_new_policies_reach_the_loop(cli, rig, trained):
@@ -27,7 +23,7 @@ def test_killed_it_leaves_no_process_and_resumes_with_every_step_and_new_policie
     process = cli.start(*arguments)
     wait_for(lambda: rig.board.count(Kind.ARM) == 2)
     helpers = [child_of(process, name) for name in ("adaptation", "recorder")]
-    assert [sockets(pid) for pid in (process.pid, *helpers)] == [[], [], []]
+    assert [(has_ended(pid), sockets_of(pid)) for pid in (process.pid, *helpers)] == [(False, set())] * 3
     process.kill()
     assert rig.wait_until_off() == "disarmed by the watchdog"
     wait_for(lambda: all(map(has_ended, helpers)))
@@ -71,14 +67,15 @@ def test_nothing_is_pickled_and_no_port_is_opened():
     assert found == [("cluster.py", "import socket")]  # `sweep` knocks at the address that it is given.
 
 
-def test_bad_input_is_refused_before_anything_starts(trained):
+def test_bad_input_is_refused_before_anything_starts(trained, folder):
+    edit(folder / "task.py", "up**2 * centred", "up**3 * centred")
     Path("alone.onnx").write_bytes((trained / "policy.onnx").read_bytes())
     for command in ("finetune", "sweep"):
         Run.create(Path(command), command, find_target("furuta"), {})
     for call, words in [
         (lambda: workflows.finetune("sweep", port="emulator"), "is a sweep"),
         (
-            lambda: workflows.finetune(trained, port="emulator", out="finetune", resume=True, target="furuta"),
+            lambda: workflows.finetune(trained, port="emulator", out="finetune", resume=True, target=folder),
             "own task",
         ),
         (lambda: workflows.finetune("nowhere", port="emulator"), "neither a run"),

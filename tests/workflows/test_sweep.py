@@ -17,7 +17,7 @@ from servoloop.core.errors import InputError
 from servoloop.robots import find_target
 from servoloop.workflows.sweeping.plan import Plan
 from servoloop.workflows.sweeping.standings import Standings, trial_name
-from tests.support.commands import ROOT, has_ended, wait_for
+from tests.support.commands import ROOT, has_ended, sockets_of, wait_for
 from tests.support.envs import PREFIX
 from tests.support.training import assert_same_run, write_config
 
@@ -36,10 +36,7 @@ def processes_with(mark):
 
 def listening_hosts(pids):
     """As the kernel writes them: 127.0.0.1 ends in 0100007F, also within IPv6."""
-    sockets = set()
-    for link in (link for pid in pids for link in Path(f"/proc/{pid}/fd").glob("*")):
-        with suppress(OSError):
-            sockets.add(str(link.readlink()))
+    sockets = {each for pid in pids for each in sockets_of(pid)}
     rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]
     return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
 
