@@ -139,9 +139,10 @@ class Contest:
         return version in self.forecasts and self.forecasts[version].passes
 
     def _trials_for(self, version: int) -> int:
-        own, forecast = self.standing(version), self.forecasts.get(version)
-        if not (forecast and forecast.passes and own.returns and own.flawless):
+        own = self.standing(version)
+        if not (self._is_vouched(version) and own.returns and own.flawless):
             return self._trials
+        forecast = self.forecasts[version]
         foretold = min(own.returns) >= forecast.mean - FORETOLD_SPREADS * forecast.spread
         return max(1, self._trials - foretold)
 

@@ -1,4 +1,4 @@
-"""Schedule: episode after episode, with policies swapped while it rests disarmed."""
+"""Schedule: episode after episode, with policies swapped while the robot rests disarmed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
