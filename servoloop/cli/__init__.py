@@ -12,11 +12,13 @@ from typing import Any
 from servoloop import workflows
 from servoloop.cli.options import parse
 from servoloop.cli.output import as_text, stdout_to_stderr
-from servoloop.core.errors import Fault, Interrupted, ServoloopError, describe
+from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError, describe
 from servoloop.core.signals import ENDING
 
 OWN_OUTPUT = (workflows.emulate, workflows.agent)
 """These write to standard output themselves, while they run."""
+FELL_SHORT = 4
+"""The exit code of a command that ended safely, without reaching its aim."""
 
 
 class _Signalled(BaseException):
@@ -57,10 +59,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
             result["fault"] = str(failure)
         _write(2, f"{'' if isinstance(failure, Interrupted) else 'error: '}{failure}\n")
     if "--json" not in arguments:
-        _write(1, "" if failure else as_text(result))
+        _write(1, as_text(_achieved(failure) if failure else result))
     elif not announces or (failure and failure.exit_code == 2):
         _write(1, json.dumps(result) + "\n")
-    return failure.exit_code if failure else 0
+    if failure:
+        return failure.exit_code
+    return FELL_SHORT if _fell_short(result) else 0
+
+
+def _achieved(failure: ServoloopError) -> dict[str, Any]:
+    """What is left to show of a command that ended early, once standard error has said why."""
+    if isinstance(failure, InputError) and not failure.result.get("run"):
+        return {}
+    return {key: value for key, value in failure.result.items() if key not in ("error", "fault")}
+
+
+def _fell_short(result: dict[str, Any]) -> bool:
+    return result.get("outcome") in ("unproven", "failed") or result.get("fits") is False
 
 
 def _write(descriptor: int, text: str) -> None:

@@ -28,6 +28,10 @@ class Episode:
     phase: Phase
     total_reward: float
     success: bool
+    goal: tuple[float, ...] = ()
+    """The goal at its last step, where the task has goals."""
+    number: int = 0
+    """Its number in the log."""
 
     def __str__(self) -> str:
         return f"return {self.total_reward:.1f}, {'success' if self.success else 'failure'}"
@@ -81,7 +85,8 @@ class Log:
             raise InputError(f"{path} is missing. Only `deploy` and `finetune` record steps.")
 
     def count(self) -> int:
-        with self._query("SELECT count(*) FROM steps") as cursor:
+        """How many steps it holds. They are numbered from 1 without gaps, so this is cheap enough to poll."""
+        with self._query("SELECT coalesce(max(step), 0) FROM steps") as cursor:
             return int(cursor.fetchone()[0])
 
     def steps(self, first: int = 1, most: int = -1) -> Steps:
@@ -133,10 +138,24 @@ class Log:
             return dict(zip(counts, map(int, cursor.fetchone()), strict=True))
 
     def episodes(self) -> list[Episode]:
-        query = """SELECT max(policy_version), max(phase), total(reward), max(success) FROM steps
-                   WHERE phase IN (?, ?) GROUP BY episode HAVING max(ended) IN (?, ?) ORDER BY episode"""
+        query = """SELECT totals.total_reward, steps.* FROM steps JOIN (
+                       SELECT max(step) AS last_step, total(reward) AS total_reward FROM steps
+                       WHERE phase IN (?, ?) GROUP BY episode HAVING max(ended) IN (?, ?)
+                   ) AS totals ON step = last_step ORDER BY episode"""
         with self._query(query, Phase.POLICY, Phase.EXPLORE, Ending.TERMINATED, Ending.TRUNCATED) as cursor:
-            return [Episode(version, Phase(phase), total, bool(won)) for version, phase, total, won in cursor]
+            names = [each[0] for each in cursor.description]
+            last_rows = [dict(zip(names, row, strict=True)) for row in cursor]
+        return [
+            Episode(
+                version=row["policy_version"],
+                phase=Phase(row["phase"]),
+                total_reward=row["total_reward"],
+                success=bool(row["success"]),
+                goal=tuple(value for name, value in row.items() if name.startswith("goal.")),
+                number=row["episode"],
+            )
+            for row in last_rows
+        ]
 
     def armed_ticks(self) -> dict[int, int]:
         """For each episode begun, how many ticks the robot was armed, missed ones included."""
