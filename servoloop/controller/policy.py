@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from servoloop.core.arrays import Array
 from servoloop.core.errors import InputError
 from servoloop.core.meaning import Meaning
+from servoloop.core.robot import Robot
 from servoloop.core.target import TargetName
 from servoloop.core.validation import Table
 
@@ -61,8 +62,12 @@ class Policy:
         except OSError as error:
             raise InputError(f"cannot read the policy {path}: {error.strerror}.") from error
 
-    def require(self, meaning: Meaning) -> None:
-        """Refuse a target that would give this policy other inputs or effects than it was trained with."""
+    def require(self, robot: Robot) -> None:
+        """Refuse a robot that would give this policy other inputs or effects than it was trained with."""
+        self.require_meaning(robot.meaning())
+
+    def require_meaning(self, meaning: Meaning) -> None:
+        """All that can be checked of a Gymnasium environment. For a robot, use `require`."""
         if difference := self.manifest.meaning.difference(meaning):
             raise InputError(f"{self.source} does not fit this target: {difference}.")
 

@@ -1,12 +1,17 @@
 """History: the last few readings and applied commands, which is all that a Task or the Guard can see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from servoloop.core.arrays import Array, Mask
 from servoloop.core.plant import Readings
 from servoloop.core.spec import RobotSpec
+from servoloop.core.validation import suggest
+
+ARRAYS = ("times", "values", "commands", "goal")
 
 
 @dataclass(frozen=True)
@@ -28,18 +33,36 @@ class History:
         values, commands = np.zeros((*shape, len(spec.sensors))), np.zeros((*shape, len(spec.actuators)))
         return cls(spec.sensor_names, spec.actuator_names, times, values, commands, np.zeros((batch, goals)))
 
+    @staticmethod
+    def joined(parts: Sequence["History"]) -> "History":
+        """The rows of all the parts, in one batch."""
+        arrays = (np.concatenate([getattr(part, name) for part in parts]) for name in ARRAYS)
+        return History(parts[0].sensors, parts[0].actuators, *arrays)
+
+    def __getitem__(self, rows: Array | slice) -> "History":
+        """Some of the batch's rows, chosen as in numpy."""
+        return History(self.sensors, self.actuators, *(getattr(self, name)[rows] for name in ARRAYS))
+
     def value(self, sensor: str, ago: int = 0) -> Array:
         """[batch]: a sensor's reading, `ago` ticks back."""
-        return self.values[:, -1 - ago, self.sensors.index(sensor)]
+        return self._column("values", _place(sensor, self.sensors, "sensor"), ago).copy()
 
     def speed(self, sensor: str, ago: int = 0) -> Array:
         """[batch]: its change over one tick, per second of the plant's own clock."""
-        seconds = self.times[:, -1 - ago] - self.times[:, -2 - ago]
-        return np.asarray((self.value(sensor, ago) - self.value(sensor, ago + 1)) / seconds)
+        column, stored = _place(sensor, self.sensors, "sensor"), self.__dict__
+        values, times = stored["values"], stored["times"]
+        _require_ticks(ago, ago + 2, times.shape[1])
+        change = values[:, -1 - ago, column] - values[:, -2 - ago, column]
+        return np.asarray(change / (times[:, -1 - ago] - times[:, -2 - ago]))
 
     def command(self, actuator: str, ago: int = 0) -> Array:
         """[batch]: what an actuator was last sent, after the Guard."""
-        return self.commands[:, -1 - ago, self.actuators.index(actuator)]
+        return self._column("commands", _place(actuator, self.actuators, "actuator"), ago).copy()
+
+    def _column(self, field: str, column: int, ago: int) -> Array:
+        stored: Array = self.__dict__[field]  # Not through the attribute, which a Snapshot would copy whole.
+        _require_ticks(ago, ago + 1, stored.shape[1])
+        return stored[:, -1 - ago, column]
 
     def push(self, readings: Readings, applied: Array) -> None:
         for column, newest in ((self.times, readings.time_s), (self.values, readings.values), (self.commands, applied)):
@@ -51,3 +74,55 @@ class History:
         self.times[which] = readings.time_s[which, None] + period_s * np.arange(1 - self.times.shape[1], 1)
         self.values[which] = readings.values[which, None]
         self.commands[which] = readings.in_force[which, None]
+
+
+class _CopiedOnRead:
+    """An array attribute that gives a new copy each time that it is read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else instance.__dict__[self._name].copy()
+
+    def __set__(self, instance: object, array: Array) -> None:
+        instance.__dict__[self._name] = array
+
+
+class Snapshot(History):
+    """The History that a task function gets. It shares no memory with the original, and every read of it is a new
+    copy, so arithmetic in place changes neither the original nor what the next read gives."""
+
+    times = _CopiedOnRead()
+    values = _CopiedOnRead()
+    commands = _CopiedOnRead()
+    goal = _CopiedOnRead()
+
+    @classmethod
+    def of(cls, history: History) -> "Snapshot":
+        snapshot = object.__new__(cls)  # It is made several times a tick, and `__init__` takes twice as long.
+        snapshot.__dict__.update(
+            sensors=history.sensors,
+            actuators=history.actuators,
+            times=history.times.copy(),
+            values=history.values.copy(),
+            commands=history.commands.copy(),
+            goal=history.goal.copy(),
+        )
+        return snapshot
+
+
+def _place(name: str, names: tuple[str, ...], kind: str) -> int:
+    try:
+        return names.index(name)
+    except ValueError:
+        raise ValueError(f'there is no {kind} "{name}". {suggest(str(name), names)}') from None
+
+
+def _require_ticks(ago: int, needed: int, kept: int) -> None:
+    if ago < 0:
+        raise IndexError(f"ago={ago} asks for the future. It counts ticks back, from 0.")
+    if needed > kept:
+        raise IndexError(
+            f'ago={ago} needs {needed} ticks of history, and there are {kept}. Raise "episode.history" in robot.toml.'
+        )

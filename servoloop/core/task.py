@@ -1,40 +1,48 @@
 """Task: a robot folder's `task.py`, loaded, and checked at every call."""
 
-import traceback
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from servoloop.core.arrays import Array, Mask
-from servoloop.core.errors import Fault, InputError, describe
-from servoloop.core.history import History
+from servoloop.core.errors import Fault, InputError
+from servoloop.core.folder_modules import FolderModules
+from servoloop.core.history import History, Snapshot
 
 FUNCTIONS = ("observe", "reward", "ended", "on_target", "reset", "ready")
 
 
 class Task:
-    """Pure numpy functions of a History. A wrong shape, a NaN or an exception in one is a Fault that names it."""
+    """Pure numpy functions of a History. A wrong shape, a NaN or an exception in one is a Fault that names it.
+
+    Only copies pass in and out, so nothing that a function does to its arguments or its results reaches the caller.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._module = ModuleType("task")
-        self._module.__file__ = str(path)
+        if not path.is_file():
+            raise InputError(f"{path} is missing. A robot folder needs one.")
+        self._modules = FolderModules(path.parent)
         try:
-            # Compiled by hand, because an import would leave bytecode in the user's folder and in every run.
-            exec(compile(path.read_bytes(), path, "exec"), vars(self._module))
-        except Exception as error:
-            raise InputError(self._blame(error)) from error
-        self.observations: dict[str, str] = getattr(self._module, "OBSERVATIONS", {})
-        self.goals: dict[str, str] = getattr(self._module, "GOALS", {})
-        for name in ("OBSERVATIONS", *FUNCTIONS, *(["draw_goals"] if self.goals else [])):
+            self._module = self._modules.load(path.stem)
+        except (Exception, SystemExit) as error:
+            raise InputError(self._modules.explain(error, path)) from error
+        observations, goals = getattr(self._module, "OBSERVATIONS", {}), getattr(self._module, "GOALS", {})
+        for name in ("OBSERVATIONS", *FUNCTIONS, *(["draw_goals"] if goals else [])):
             if not getattr(self._module, name, None):
                 raise InputError(f"{path}: `{name}` is missing. Define it.")
-        if not all(map(_maps_text, (self.observations, self.goals))):
+        if not all(map(_maps_text, (observations, goals))):
             raise InputError(
                 f'{path}: OBSERVATIONS and GOALS map names to units, both in quotes, as in {{"cos": "1"}}.'
             )
+        self.observations: dict[str, str] = dict(observations)
+        self.goals: dict[str, str] = dict(goals)
+
+    @property
+    def imported_files(self) -> list[Path]:
+        """`task.py` and the neighbours that it has imported so far, by their paths within the folder."""
+        return list(self._modules.files.values())
 
     def observe(self, history: History) -> Array:
         return self._call("observe", (len(history.times), len(self.observations)), history).astype(np.float32)
@@ -67,26 +75,38 @@ class Task:
     def draw_goals(self, rng: np.random.Generator, count: int) -> Array:
         if not self.goals:
             return np.zeros((count, 0))
-        return self._call("draw_goals", (count, len(self.goals)), rng, count)
+        own_rng = np.random.default_rng(rng.integers(2**63))  # The task may keep it, or seed it again.
+        return self._call("draw_goals", (count, len(self.goals)), own_rng, count)
+
+    def where_defined(self, name: str, history: History) -> Array:
+        """`observe`, `reward` or `on_target` of made-up histories, with NaN in the rows for which it fails."""
+        rows = len(history.times)
+        shape = (rows, len(self.observations)) if name == "observe" else (rows,)
+        try:
+            return self._run(name, shape, history)
+        except Fault:
+            if rows <= 1:
+                return np.full(shape, np.nan)
+        halves = history[: rows // 2], history[rows // 2 :]
+        return np.concatenate([self.where_defined(name, half) for half in halves])
 
     def _call(self, name: str, shape: tuple[int, ...], *arguments: Any) -> Array:
-        try:
-            # A warning would be written to the terminal from inside a tick; the check below reports it instead.
-            with np.errstate(all="ignore"):
-                result = np.array(getattr(self._module, name)(*arguments), dtype=np.float64)
-        except Exception as error:
-            raise Fault(self._blame(error)) from error
-        if result.shape != shape:
-            raise Fault(f"{self.path}: `{name}` returned the shape {result.shape}, not {shape}.")
+        result = self._run(name, shape, *arguments)
         if not np.isfinite(result).all():
             raise Fault(f"{self.path}: `{name}` returned NaN or infinity.")
         return result
 
-    def _blame(self, error: Exception) -> str:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.path)
-        ]
-        return f"{self.path}{f', line {lines[-1]}' if lines else ''}: {describe(error)}"
+    def _run(self, name: str, shape: tuple[int, ...], first: Any, *others: Any) -> Array:
+        given = Snapshot.of(first) if isinstance(first, History) else first
+        try:
+            # A warning would be written to the terminal from inside a tick; the check for NaN reports it instead.
+            with np.errstate(all="ignore"):
+                result = np.array(getattr(self._module, name)(given, *others), dtype=np.float64)
+        except (Exception, SystemExit) as error:
+            raise Fault(self._modules.explain(error, self.path)) from error
+        if result.shape != shape:
+            raise Fault(f"{self.path}: `{name}` returned the shape {result.shape}, not {shape}.")
+        return result
 
 
 def _maps_text(table: Any) -> bool:

@@ -36,7 +36,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         step = self._batch.advance(np.reshape(action, (1, -1)))
-        info = {"applied": self._batch.stepper.applied[0], "is_success": bool(step.success[0])}
+        info = {"applied": self._batch.stepper.applied[0].copy(), "is_success": bool(step.success[0])}
         return step.next_obs[0], float(step.reward[0]), bool(step.terminated[0]), bool(step.truncated[0]), info
 
     def render(self) -> Any:

@@ -36,7 +36,10 @@ def run_eval(path: Path, flags: dict[str, Any], gif: str | Path | None, given: s
         meaning = make_batch(target, 1, 0).meaning
     except InputError as error:
         raise InputError(f"{error} Name the policy's target with --target." if given is None else str(error)) from error
-    policy.require(meaning)
+    if target.robot:
+        policy.require(target.robot)
+    else:
+        policy.require_meaning(meaning)
     extras: dict[str, Any] = {}
     if gif is not None:
         require_new(Path(gif))

@@ -56,7 +56,7 @@ class Finetuning:
         holder = next((run for run in (self._resumed, self._origin) if run and run.policy.exists()), self._origin)
         self._start = Policy.load(holder.policy) if holder else None
         if self._start:
-            self._start.require(robot.meaning())
+            self._start.require(robot)
         self._folder = self._resumed.folder if self._resumed else new_folder(out, "finetune")
         self._schedule: Schedule | None = None
         self._first_version, self._armed_before_s = 0, 0.0

@@ -66,6 +66,6 @@ def _serve(channel: Channel, opening: dict[str, Any], folder: Path) -> None:
             driver.rest(until=lambda: bool(orders))
             order = orders.popleft()
             policy = Policy(base64.b64decode(order["policy"]), "the policy that was sent")
-            policy.require(robot.meaning())
+            policy.require(robot)
             episode, armed_s = driver.play(policy, Play.model_validate(order["play"]))
             channel.send(played=[episode and asdict(episode), armed_s], timing=opened.timing())

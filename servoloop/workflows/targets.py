@@ -31,5 +31,5 @@ def load_for_robot(path: Path, given: str | Path | None) -> tuple[Policy, Target
     target = target_of(policy, path, given)
     if target.robot is None:
         raise InputError(f'"{target.name.name}" is no robot, so {path} cannot be deployed to it.')
-    policy.require(target.robot.meaning())
+    policy.require(target.robot)
     return policy, target, target.robot

@@ -71,7 +71,7 @@ def test_a_reordered_robot_file_is_refused(folder, policy):
     edit(folder / "robot.toml", 'name = "arm"', 'name = "pendulum"')
     edit(folder / "robot.toml", 'name = "swap"', 'name = "arm"')
     with pytest.raises(InputError, match=r"sensor 0 = arm .* sensor 0 = pendulum"):
-        policy.require(Robot.load(folder).meaning())
+        policy.require(Robot.load(folder))
 
 
 def test_rewards_comments_and_a_longer_history_leave_the_fingerprint_alone(folder, furuta):

@@ -140,7 +140,7 @@ class Schedule:
             return self.contest.best
         try:
             policy = Policy.load(self.run.candidate)
-            policy.require(self.robot.meaning())
+            policy.require(self.robot)
         except InputError as error:
             raise Fault(f"the learner handed over a bad policy: {error}") from error
         return policy
