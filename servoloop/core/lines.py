@@ -2,6 +2,15 @@
 
 import os
 import select
+from collections.abc import Iterable
+
+
+def readable(descriptors: Iterable[int], wait_s: float | None) -> list[int]:
+    """Those that have data or have been closed. Unlike `select`, this also works in a program with many open files."""
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(None if wait_s is None else 1000 * max(wait_s, 0.0))]
 
 
 class Lines:
@@ -10,7 +19,7 @@ class Lines:
 
     def read(self, wait_s: float | None) -> list[bytes] | None:
         """The whole lines that have arrived, or None once the other end has closed."""
-        if not select.select([self._descriptor], [], [], wait_s)[0]:
+        if not readable([self._descriptor], wait_s):
             return []
         if not (data := os.read(self._descriptor, 1 << 20)):
             return None
