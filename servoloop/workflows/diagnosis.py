@@ -13,7 +13,7 @@ from servoloop.hardware.calibration import Calibration
 from servoloop.hardware.examination import Examination, Findings
 from servoloop.hardware.wire import SerialWire
 from servoloop.robots import find_robot
-from servoloop.workflows.session import Session, session
+from servoloop.workflows.session import NOT_CALIBRATED, Session, needs_calibration, session
 
 USB_SERIAL = Path("/sys/bus/usb-serial/devices")
 MAX_LATENCY_MS = 2
@@ -33,6 +33,7 @@ def run_doctor(name: str | Path, port: str | None, calibration: str | Path | Non
             build = opened.find_calibration(each, calibration)
             found = _examine(opened, opened.locate(each), build)
             if found.baud:
+                found.notes += [NOT_CALIBRATED] * needs_calibration(robot, each, build)
                 findings, chosen = found, each
                 break
             findings.problems += found.problems

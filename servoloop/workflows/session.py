@@ -32,6 +32,10 @@ from servoloop.hardware.wire import SerialWire
 
 EMULATOR = "emulator"
 SHOW_EVERY_S = 0.2
+NOT_CALIBRATED = (
+    "a servo robot is not armed until its signs and zeros are confirmed. Run `servoloop calibrate`, "
+    'and pass its file, or LeRobot\'s, as --calibration, or name it as "bus.calibration" in the robot file'
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,11 @@ class Connection:
 
 def is_emulator(port: str) -> bool:
     return port.partition(":")[0] == EMULATOR
+
+
+def needs_calibration(robot: Robot, port: str, calibration: Calibration | None) -> bool:
+    """A servo's zero and direction depend on how it was fitted, and no reading shows a wrong one."""
+    return robot.spec.bus.kind in SERVO_BUSES and calibration is None and not is_emulator(port)
 
 
 def confirm(port: str, yes: bool, here: bool = True) -> None:
@@ -108,6 +117,7 @@ class Session:
     def connect(self, port: str, calibration: str | Path | None = None) -> None:
         build = self.find_calibration(port, calibration)
         self._wire, self._emulated = self.open_wire(port), is_emulator(port)
+        self._lacks_calibration = needs_calibration(self.robot, port, build)
         self._plant = open_plant(self.robot.spec, self._wire, self.clock, self.stop.check, build)
         for note in self._plant.notes:
             self.status.say(f"note: {note}")
@@ -134,6 +144,9 @@ class Session:
         return child.wait_until_ready(self.stop)
 
     def take_control(self, arms: bool = True) -> Loop:
+        """Every route to a driven robot passes here. With `arms` false, the loop may only read."""
+        if arms and self._lacks_calibration:
+            raise InputError(f"{NOT_CALIBRATED}.")
         plant: Plant = self._plant
         # An emulator of our own ends with this process, and leaves nothing to stop.
         if arms and self.robot.spec.bus.kind in SERVO_BUSES and not self._emulated:

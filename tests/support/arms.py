@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from servoloop.core.spec import RobotSpec
+from servoloop.hardware.calibration import Calibration
 from servoloop.robots import BUNDLED, find_robot
 from tests.support.commands import ROOT, edit
 
@@ -29,6 +30,12 @@ def arm_folder(path, kind, stop="hold"):
     if kind == "dynamixel":
         shutil.copy(ROOT / "examples/so101-dynamixel/robot.toml", path)
     edit(path / "robot.toml", 'stop = "hold"', f'stop = "{stop}"')
+    return path
+
+
+def calibration_file(path, robot):
+    """For a build that is just as the robot file says, as the emulated one is."""
+    path.write_bytes(Calibration.neutral(robot.spec).to_json())
     return path
 
 

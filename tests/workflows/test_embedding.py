@@ -21,6 +21,7 @@ from servoloop.robots import find_robot
 from servoloop.sim.model import Model
 from servoloop.workflows.embedding import running
 from servoloop.workflows.real_env import RealRobotEnv
+from tests.support.arms import calibration_file
 from tests.support.rigs import Bench, PtyRig
 
 # From the published model, whose gripper frame is our tip.
@@ -65,7 +66,8 @@ def test_the_arm_reaches_its_goals_through_the_bus_and_keeps_off_the_table(so101
 
 
 def test_the_goal_is_set_while_it_runs(so101, reaching):
-    with PtyRig(so101) as rig, running(reaching, rig.port, goal=(0.25, 0.1, 0.1), yes=True) as arm:
+    build = calibration_file(Path("arm.json"), so101)
+    with PtyRig(so101) as rig, running(reaching, rig.port, goal=(0.25, 0.1, 0.1), yes=True, calibration=build) as arm:
         for goal in [(0.25, 0.1, 0.1), (0.28, -0.1, 0.2)]:
             arm.goal = goal
             assert arm.wait_until_on_target(10)

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from servoloop.robots import find_robot
-from tests.support.arms import arm_folder, on_both_buses
+from tests.support.arms import arm_folder, calibration_file, on_both_buses
 from tests.support.commands import Commands, child_of, has_ended, wait_for
 from tests.support.rigs import PtyRig
 
@@ -26,7 +26,8 @@ def deploy(cli, arm_policy, tmp_path):
     def start(kind, stop):
         folder = arm_folder(tmp_path / "arm", kind, stop)
         rigs.append(rig := PtyRig(find_robot(folder)).__enter__())
-        process = cli.start("deploy", arm_policy, "--target", folder, "--port", rig.port, "--yes")
+        options = ("--target", folder, "--calibration", calibration_file(tmp_path / "arm.json", find_robot(folder)))
+        process = cli.start("deploy", arm_policy, *options, "--port", rig.port, "--yes")
         rig.wait_for_writes(20)
         return process, rig, child_of(process, "keeper")
 
