@@ -1,5 +1,6 @@
 """The command line: options in, results out."""
 
+import errno
 import json
 import os
 import signal
@@ -11,14 +12,28 @@ from typing import Any
 
 from servoloop import workflows
 from servoloop.cli.options import parse
-from servoloop.cli.output import as_text, stdout_to_stderr
+from servoloop.cli.output import as_text
 from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError, describe
+from servoloop.core.notices import each_warning_once
 from servoloop.core.signals import ENDING
+from servoloop.core.streams import forgiving_streams, stdout_to_stderr, write_all
 
 OWN_OUTPUT = (workflows.emulate, workflows.agent)
 """These write to standard output themselves, while they run."""
 FELL_SHORT = 4
 """The exit code of a command that ended safely, without reaching its aim."""
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+BAD_PATH = (
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+    errno.ENOENT,
+    errno.EEXIST,
+    errno.ENOTDIR,
+    errno.EISDIR,
+    errno.ENAMETOOLONG,
+    errno.ELOOP,
+)
 
 
 class _Signalled(BaseException):
@@ -39,10 +54,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     failure: ServoloopError | None = None
     announces = False
     try:
-        call = parse(arguments)
-        announces = call.func in OWN_OUTPUT
-        with nullcontext() if announces else stdout_to_stderr():
-            result = call()
+        with forgiving_streams(), each_warning_once():
+            call = parse(arguments)
+            announces = call.func in OWN_OUTPUT
+            with nullcontext() if announces else stdout_to_stderr():
+                result = call()
     except ServoloopError as error:
         failure = error
     except _Signalled as signalled:
@@ -50,21 +66,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("SERVOLOOP_TRACEBACK"):
             raise
-        failure = Fault(f"unexpected {describe(error)} (set SERVOLOOP_TRACEBACK=1 to see where)")
+        failure = _explained(error)
     for number in ENDING:
         signal.signal(number, signal.SIG_IGN)
     if failure:
         result = failure.result | {"error": str(failure)}
         if isinstance(failure, Fault):
             result["fault"] = str(failure)
-        _write(2, f"{'' if isinstance(failure, Interrupted) else 'error: '}{failure}\n")
+        _tell(f"{'' if isinstance(failure, Interrupted) else 'error: '}{failure}")
     if "--json" not in arguments:
-        _write(1, as_text(_achieved(failure) if failure else result))
-    elif not announces or (failure and failure.exit_code == 2):
-        _write(1, json.dumps(result) + "\n")
+        shown = _show(as_text(_achieved(failure) if failure else result))
+    else:
+        shown = (announces and not isinstance(failure, InputError)) or _show(json.dumps(result) + "\n")
     if failure:
         return failure.exit_code
+    if not shown:
+        return Fault.exit_code
     return FELL_SHORT if _fell_short(result) else 0
+
+
+def _explained(error: Exception) -> ServoloopError:
+    """A file that the system refuses is no defect of ours. Once armed, a command raises only Faults."""
+    if isinstance(error, OSError) and error.strerror and (error.filename or error.errno in NO_ROOM):
+        message = f"{error.filename}: {error.strerror}." if error.filename else f"cannot write: {error.strerror}."
+        return InputError(message) if error.errno in BAD_PATH else Fault(message)
+    return Fault(f"unexpected {describe(error)} (set SERVOLOOP_TRACEBACK=1 to see where)")
 
 
 def _achieved(failure: ServoloopError) -> dict[str, Any]:
@@ -78,6 +104,17 @@ def _fell_short(result: dict[str, Any]) -> bool:
     return result.get("outcome") in ("unproven", "failed") or result.get("fits") is False
 
 
-def _write(descriptor: int, text: str) -> None:
-    with suppress(OSError):  # After SIGHUP there is no terminal left to write to.
-        os.write(descriptor, text.encode(errors="backslashreplace"))
+def _show(text: str) -> bool:
+    """False if the result was lost. It is not if nobody listens, as after SIGHUP or behind `| head`."""
+    try:
+        write_all(1, text)
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            _tell(f"error: cannot write the result to standard output: {error.strerror}.")
+            return False
+    return True
+
+
+def _tell(line: str) -> None:
+    with suppress(OSError):
+        write_all(2, f"{line}\n")

@@ -1,24 +1,6 @@
-"""Keeps standard output for the result, and words the result for people."""
+"""Words a result for people."""
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
-
-
-@contextmanager
-def stdout_to_stderr() -> Iterator[None]:
-    """Whatever a task, an environment or a C library prints is progress, not the result."""
-    real = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            sys.stdout.flush()
-        os.dup2(real, 1)
-        os.close(real)
 
 
 def as_text(result: dict[str, Any]) -> str:

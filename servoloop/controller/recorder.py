@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from servoloop.controller.log import LogWriter
+from servoloop.controller.log import CHECKPOINT_EVERY_S, LogWriter
 from servoloop.core.child import Child, Parent, run_child
 from servoloop.core.errors import Fault
+from servoloop.core.followed import FollowedFolder, path_of
 from servoloop.core.steps import Row
 
 PIPE_BYTES = 1 << 20
@@ -21,7 +22,9 @@ class Recorder:
     """The loop's end. Rows wait in the pipe and nowhere else, so those of a killed loop are still written."""
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        self.child = Child("recorder", __name__, path, json.dumps(list(columns)))
+        folder = FollowedFolder(path.parent)  # Its name could go stale while the child starts.
+        arguments = (str(folder.descriptor), path.name, json.dumps(list(columns)))
+        self.child = Child("recorder", __name__, *arguments, shares=(folder.descriptor,))
         with suppress(OSError, AttributeError):
             fcntl.fcntl(self.child.input, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self._refused = False
@@ -40,10 +43,10 @@ class Recorder:
         self.child.close(CLOSE_S)
 
 
-def record(parent: Parent, path: str, columns: str) -> None:
-    log = LogWriter(Path(path), json.loads(columns))
+def record(parent: Parent, folder_descriptor: str, name: str, columns: str) -> None:
+    log = LogWriter(path_of(int(folder_descriptor)) / name, json.loads(columns))
     parent.ready()
-    while (lines := parent.listen(1.0)) is not None:
+    while (lines := parent.listen(CHECKPOINT_EVERY_S)) is not None:
         log.append([json.loads(line) for line in lines])
         time.sleep(COMMIT_EVERY_S)
     log.close()

@@ -45,6 +45,12 @@ def refusal(result: dict[str, Any]) -> InputError:
     return error
 
 
+def system_cause(error: BaseException) -> str:
+    """The system's own words for a failed read or write, such as "No space left on device"."""
+    cause = error.__cause__ if isinstance(error, ServoloopError) else error
+    return cause.strerror if isinstance(cause, OSError) and cause.strerror else str(error)
+
+
 def describe(error: BaseException) -> str:
     """An exception from someone else's code, as text for a one-line message."""
     return str(error) if isinstance(error, ServoloopError) else f"{type(error).__name__}: {error}"

@@ -8,23 +8,29 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from importlib import metadata
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from servoloop.core.errors import Fault, InputError
-from servoloop.core.files import require_new, write_atomically
-from servoloop.core.robot import Robot
+from servoloop.core.errors import Fault, InputError, system_cause
+from servoloop.core.files import new_folder_draft, require_new, require_writable, write_atomically
+from servoloop.core.followed import FollowedFolder, path_of
+from servoloop.core.notices import warn
+from servoloop.core.origin import Origin
+from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.target import Target, TargetName
 from servoloop.core.twin import Twin
 from servoloop.core.validation import Table
 
 RECORD_FILE = "run.json"
+ROBOT_FOLDER = "robot"
+LOG_FILE = "log.sqlite"
 TWIN_FILE = "twin.json"
+MOST_CHANGES_NAMED = 10
 LOCK_PATIENCE_S = 10.0
 """Time for the learner of a killed command to save and end."""
 MAX_ROBOT_BYTES = 500_000_000
@@ -41,70 +47,147 @@ class Record(Table):
     versions: dict[str, str]
 
 
+class _Result(BaseModel):
+    """The figures that a report takes from a result."""
+
+    steps: int | None = None
+    episodes: int | None = None
+    return_mean: float | None = None
+    success_rate: float | None = None
+    ranking: list[dict[str, Any]] | None = None
+
+
+class _MetricLine(BaseModel):
+    """What every line of the metrics has."""
+
+    steps: int
+    return_mean: float
+    success_rate: float | None
+
+
+@dataclass(frozen=True)
+class _RunsRobot(Robot):
+    """A run's copy of a robot. Its model is read again and again, so its folder moves with the run."""
+
+    home: FollowedFolder = field(kw_only=True)
+
+    @property  # type: ignore[misc]
+    def folder(self) -> Path:
+        return self.home.path / ROBOT_FOLDER
+
+    @folder.setter
+    def folder(self, _: Path) -> None:
+        """The dataclass sets each field once, as it is made."""
+
+
 @dataclass(frozen=True)
 class Run:
-    folder: Path
+    """Its paths follow the folder when that is renamed or moved, so ask for one when it is needed, and keep none."""
+
+    home: FollowedFolder | Path
     record: Record
+    _warned: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
     def create(cls, folder: Path, command: Command, target: Target, settings: dict[str, Any]) -> "Run":
+        """The folder appears whole, so that no kill leaves one that is neither free nor a run."""
         require_new(folder)
-        files = robot_files(target.robot.folder) if target.robot else {}
         record = Record(command=command, target=target.name, settings=settings, versions=_versions())
-        draft = cls(folder.with_name(f".{folder.name}.{os.getpid()}.partial"), record)
         try:
-            draft.folder.mkdir()
-            copy_files(files, draft.folder / "robot")
-            if target.robot and target.robot.twin and command != "deploy":
-                target.robot.twin.save(draft.twin)
-            draft.with_settings(settings)
-            draft.folder.rename(folder)  # So that no kill leaves a folder that is neither free nor a run.
-        except OSError as error:
-            raise InputError(f"cannot make the run {folder}: {error.strerror}.") from error
-        finally:
-            shutil.rmtree(draft.folder, ignore_errors=True)
-        return cls(folder, record)
+            files = robot_files(target.robot.folder) if target.robot else {}
+            with new_folder_draft(folder) as draft:
+                home = FollowedFolder(draft, soon=folder)
+                copy_files(files, draft / ROBOT_FOLDER)
+                if origin := _origin_of(target, files):
+                    origin.save(draft)
+                if target.robot and target.robot.twin and command != "deploy":
+                    target.robot.twin.save(draft / TWIN_FILE)
+                write_atomically(draft / RECORD_FILE, record.model_dump_json(indent=2).encode())
+        except (OSError, Fault) as error:
+            raise InputError(f"cannot make the run {folder}: {system_cause(error)}.") from error
+        return cls(home, record)
 
     @classmethod
-    def open(cls, folder: Path) -> "Run":
+    def open(cls, folder: Path, follow: bool = True) -> "Run":
+        """To `follow` the folder takes a file descriptor, which a reader of very many runs cannot spare."""
         try:
-            return cls(folder, Record.model_validate_json((folder / RECORD_FILE).read_bytes()))
+            record = Record.model_validate_json((folder / RECORD_FILE).read_bytes())
+            return cls(FollowedFolder(folder) if follow else folder, record)
         except OSError as error:
             raise InputError(f"{folder} is not a run: cannot read its {RECORD_FILE} ({error.strerror}).") from error
         except ValidationError as error:
             raise InputError(f"{folder / RECORD_FILE} is damaged, or from a newer servoloop.") from error
 
+    @classmethod
+    def inherit(cls, descriptor: int) -> "Run":
+        """In a child process, the run whose lock its parent has shared. A path could go stale as the child starts."""
+        return cls.open(path_of(descriptor))
+
+    @property
+    def folder(self) -> Path:
+        return self.home if isinstance(self.home, Path) else self.home.path
+
     def with_settings(self, settings: dict[str, Any]) -> "Run":
         record = self.record.model_copy(update={"settings": settings})
         write_atomically(self.folder / RECORD_FILE, record.model_dump_json(indent=2).encode())
-        return Run(self.folder, record)
+        return replace(self, record=record)
 
-    def target(self) -> Target:
-        """The run's target. For a robot, this runs the run's own copy of `task.py`."""
+    def target(self, quietly: bool = False) -> Target:
+        """The run's target. For a robot, this runs the run's own copy of `task.py`.
+
+        It warns if the user's folder has been edited since the copy was taken. Ask `quietly` only to compare with it.
+        """
         name = self.record.target
         if name.kind == "gymnasium":
             return Target(name, None)
         twin = Twin.load(self.twin) if self.twin.exists() else None
-        return Target(name, replace(Robot.load(self.folder / "robot"), twin=twin))
+        robot = replace(Robot.load(self.folder / ROBOT_FOLDER), twin=twin)
+        if not quietly:
+            self._warn_of_edits()
+        if isinstance(self.home, FollowedFolder):
+            parts = {each.name: getattr(robot, each.name) for each in fields(robot) if each.init}
+            robot = _RunsRobot(**parts, home=self.home)
+        return Target(name, robot)
 
     def keep_result(self, result: dict[str, Any]) -> None:
         """For reports. On a full disk it is let go: the command's own result says more."""
-        with suppress(Fault):
+        try:
             write_atomically(self.folder / "result.json", json.dumps(result, indent=2).encode())
+        except Fault as fault:
+            warn(str(fault))
 
     def result(self) -> dict[str, Any]:
-        """Empty for a run that was killed."""
+        """Empty for a run that was killed, and for one whose result cannot be read."""
         path = self.folder / "result.json"
-        return dict(json.loads(path.read_text())) if path.exists() else {}
+        if not os.path.lexists(path):
+            return {}
+        with suppress(OSError, ValueError):
+            _Result.model_validate(result := json.loads(path.read_bytes()), strict=True)
+            return dict(result)
+        self._warn(f"{path} is cut, damaged or unreadable, and is left out.")
+        return {}
 
     def metric_lines(self) -> list[dict[str, Any]]:
-        """Less a last line that a crash cut short."""
-        text = self.metrics.read_text() if self.metrics.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        """The sound ones. A crash may cut the last line short, and a power cut may leave NULs in place of some."""
+        try:
+            data = self.metrics.read_bytes() if self.metrics.exists() else b""
+        except OSError as error:
+            raise InputError(f"cannot read {self.metrics}: {error.strerror}.") from error
+        lines, damaged = [], b"\0" in data
+        for text in filter(None, data.replace(b"\0", b"\n").split(b"\n")[:-1]):
+            try:
+                _MetricLine.model_validate(line := json.loads(text), strict=True)
+                lines.append(line)
+            except ValueError:
+                damaged = True
+        if damaged:
+            self._warn(f"{self.metrics} has damaged lines, which are left out.")
+        return lines
 
     @contextmanager
     def locked(self) -> Iterator[int]:
         """Keep a second command from writing to this run. A helper that inherits the descriptor holds the lock too."""
+        require_writable(self.folder)
         descriptor, give_up_at = os.open(self.folder, os.O_RDONLY), time.monotonic() + LOCK_PATIENCE_S
         try:
             while not _lock(descriptor):
@@ -152,7 +235,28 @@ class Run:
 
     @property
     def log(self) -> Path:
-        return self.folder / "log.sqlite"
+        return self.folder / LOG_FILE
+
+    def _warn_of_edits(self) -> None:
+        origin = Origin.load(self.folder)
+        if origin is None or not os.path.lexists(Path(origin.folder, SPEC_FILE)):
+            return
+        try:
+            changed = origin.changes(robot_files(Path(origin.folder)))
+        except (OSError, InputError):  # The run needs nothing from there.
+            return
+        if changed:
+            names = ", ".join(changed[:MOST_CHANGES_NAMED]) + " and more" * (len(changed) > MOST_CHANGES_NAMED)
+            self._warn(
+                f"the robot folder {origin.folder} has changed since the run copied it: {names}. This command uses the "
+                "run's copy. To use the edits, give that folder as --target to deploy, eval or a new finetune, or "
+                "train anew."
+            )
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message)
 
 
 def new_folder(out: str | Path | None, label: str) -> Path:
@@ -160,7 +264,9 @@ def new_folder(out: str | Path | None, label: str) -> Path:
     if out is None:
         stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}"
         names = (Path("runs", stem + (f"-{number}" if number > 1 else "")) for number in count(1))
-        return next(name for name in names if not name.exists())
+        out = next(name for name in names if not os.path.lexists(name))
+        require_writable(out.parent if out.parent.is_dir() else Path())
+        return out
     require_new(Path(out))
     return Path(out)
 
@@ -178,8 +284,11 @@ def resumable(out: str | Path | None, command: Command, target: Target | None = 
 
 def copy_files(files: dict[Path, Path], copy: Path) -> None:
     for name, source in files.items():
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, copy / name)
+        try:
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy / name)
+        except OSError as error:
+            raise InputError(f"cannot copy {source} into {copy}: {system_cause(error)}.") from error
 
 
 def robot_files(folder: Path) -> dict[Path, Path]:
@@ -197,6 +306,16 @@ def robot_files(folder: Path) -> dict[Path, Path]:
         if size > MAX_ROBOT_BYTES:
             raise InputError(f"{folder} holds over {MAX_ROBOT_BYTES:,} bytes, too much to copy into every run.")
     return files
+
+
+def _origin_of(target: Target, files: dict[Path, Path]) -> Origin | None:
+    """A copy of another run's copy has that run's origin. A bundled robot has none, since nobody edits it."""
+    if target.robot is None or target.name.kind != "folder":
+        return None
+    folder = target.robot.folder.resolve()
+    if folder.name == ROBOT_FOLDER and (folder.parent / RECORD_FILE).exists():
+        return Origin.load(folder.parent)
+    return Origin.of(folder, files)
 
 
 def _lock(descriptor: int) -> bool:

@@ -1,6 +1,7 @@
 """Stores nested state in one safetensors file: arrays as tensors, all else as JSON. Nothing is pickled."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from servoloop.core.arrays import Array, State
-from servoloop.core.errors import Fault, InputError
+from servoloop.core.errors import Fault, InputError, system_cause
 from servoloop.core.files import replacing
 
 FORMAT = "1"
@@ -30,6 +31,7 @@ def save_checkpoint(path: Path, state: State) -> None:
         return value
 
     metadata = {"format": FORMAT, "outline": json.dumps(outline(state, ""))}
+    metadata["crc32"] = _checksum(arrays)
     with replacing(path) as partial:
         try:
             save_file(arrays, partial, metadata)
@@ -40,15 +42,30 @@ def save_checkpoint(path: Path, state: State) -> None:
 def load_checkpoint(path: Path) -> State:
     """Tensors come back as numpy arrays."""
     try:
+        path.open("rb").close()  # safetensors reports every cause as a missing file.
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise InputError(f"{path} is not a servoloop checkpoint, or is from a newer servoloop.")
-            state: State = json.loads(
-                metadata["outline"], object_hook=lambda d: file.get_tensor(d["$array"]) if "$array" in d else d
-            )
-            return state
+            names = file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
+        if "crc32" in metadata and metadata["crc32"] != _checksum(arrays):
+            raise InputError(f"{path} is damaged: its contents do not match its checksum.")
+        state: State = json.loads(
+            metadata["outline"], object_hook=lambda table: arrays[table["$array"]] if "$array" in table else table
+        )
+        return state
     except FileNotFoundError as error:
         raise InputError(f"{path} is missing: the run has nothing to go on from.") from error
-    except (OSError, SafetensorError, ValueError, KeyError) as error:
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {system_cause(error)}.") from error
+    except (SafetensorError, ValueError, KeyError) as error:
         raise InputError(f"{path} is cut or damaged.") from error
+
+
+def _checksum(arrays: dict[str, Array]) -> str:
+    """Zeros in place of weights, as a failing disk leaves them, would otherwise load without a word."""
+    crc = 0
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
+    return f"{crc:08x}"

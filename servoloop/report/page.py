@@ -29,8 +29,7 @@ BUDGET_KEYS = {"seed", "steps", "seconds", "threads", "device"}
 
 
 def build_page(runs: Sequence[Run]) -> str:
-    logged = {str(run.folder): Log(run.log) for run in runs if run.log.exists()}
-    episodes = {name: log.episodes() for name, log in logged.items()}
+    episodes = {str(run.folder): Log(run.log).episodes() for run in runs if run.log.exists()}
     groups = _curve_groups(runs)
     # Robots' own runs come first, and of the trained ones a single film is enough.
     detailed = [run for run in runs if run.log.exists()] or [run for run in runs if run.policy.exists()][:1]

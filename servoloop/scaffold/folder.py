@@ -2,16 +2,16 @@
 
 import json
 import re
-import shutil
 import tempfile
 import unicodedata
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from servoloop.core.errors import InputError
-from servoloop.core.files import require_new
+from servoloop.core.errors import InputError, system_cause
+from servoloop.core.files import missing_parents, new_folder_draft, require_new, sync, sync_tree
 from servoloop.core.robot import Robot
 from servoloop.core.run import robot_files
 from servoloop.core.spec import SERVO_BUSES
@@ -22,7 +22,11 @@ from servoloop.scaffold.model_import import import_model
 
 
 def copy_robot(folder: Path, robot: Robot) -> None:
-    _publish(folder, {str(name): source.read_bytes() for name, source in robot_files(robot.folder).items()})
+    try:
+        files = {str(name): source.read_bytes() for name, source in robot_files(robot.folder).items()}
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
+    _publish(folder, files)
 
 
 def write_robot(folder: Path, model: Path, bus: str | None) -> list[str]:
@@ -62,17 +66,40 @@ def _quoted(value: Any) -> str:
 
 
 def _publish(folder: Path, files: dict[str, bytes]) -> None:
-    """Nothing is written there unless the robot loads. An empty folder may be filled, even the current one."""
-    if not (folder.is_dir() and not any(folder.iterdir())):
-        require_new(folder)
-    with tempfile.TemporaryDirectory() as draft:
-        for name, data in files.items():
-            Path(draft, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(draft, name).write_bytes(data)
-        try:
-            Robot.load(Path(draft))
-        except InputError as error:
-            raise InputError(f"no robot folder can be made of this: {str(error).replace(f'{draft}/', '')}") from error
-        folder.mkdir(exist_ok=True)
-        for item in Path(draft).iterdir():
-            shutil.move(item, folder)
+    """Nothing is left unless it is whole and the robot loads. An empty folder may be filled, even the current one."""
+    made = missing_parents(folder)
+    try:
+        if folder.is_dir() and not any(folder.iterdir()):
+            _fill(folder, files)
+        else:
+            require_new(folder)
+            with new_folder_draft(folder) as draft:
+                _write_and_load(draft, files)
+    except OSError as error:
+        raise InputError(f"cannot write {folder}: {system_cause(error)}.") from error
+    finally:
+        for parent in made:
+            with suppress(OSError):  # Only one that has stayed empty goes.
+                parent.rmdir()
+
+
+def _fill(folder: Path, files: dict[str, bytes]) -> None:
+    """The folder itself must stay, since a shell may be standing in it."""
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as name, ExitStack() as on_failure:
+        draft = folder / Path(name).name
+        _write_and_load(draft, files)
+        sync_tree(draft)
+        for item in list(draft.iterdir()):
+            on_failure.callback(item.rename(folder / item.name).rename, item)
+        sync(folder)
+        on_failure.pop_all()
+
+
+def _write_and_load(draft: Path, files: dict[str, bytes]) -> None:
+    for name, data in files.items():
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).write_bytes(data)
+    try:
+        Robot.load(draft)
+    except InputError as error:
+        raise InputError(f"no robot folder can be made of this: {str(error).replace(f'{draft}/', '')}") from error

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from servoloop.controller.log import Log
+from servoloop.core.files import require_writable
 from servoloop.core.run import Run
 from servoloop.core.twin import Twin
 from servoloop.sim.identify import identify
@@ -24,6 +25,7 @@ def run_identify(folder: Path) -> dict[str, Any]:
     run = Run.open(folder)
     log, robot = Log(run.log), run.target().robot
     assert robot, "only robots have logs"
+    require_writable(run.folder)
     twin = identify(robot, log.steps(log.count() - NEWEST_STEPS))
     twin.save(run.identified)
     parameters: dict[str, dict[str, Any]] = {}

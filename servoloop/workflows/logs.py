@@ -11,6 +11,7 @@ from servoloop.core.run import Run
 def run_log(folder: Path, csv: str | Path | None, minari: str | None) -> dict[str, Any]:
     run = Run.open(folder)
     log = Log(run.log)
+    log.require_sound()
     result = {"steps": log.count(), **summarise(log.episodes())}
     if csv is not None:
         require_new(Path(csv))

@@ -10,7 +10,7 @@ from servoloop.report.page import build_page
 
 
 def run_report(folders: Sequence[str | Path], out: Path) -> dict[str, Any]:
-    runs = [Run.open(Path(folder)) for folder in folders]
+    runs = [Run.open(Path(folder), follow=False) for folder in folders]
     require_new(out)
     write_atomically(out, page_of(runs).encode())
     return {"report": str(out)}
@@ -18,5 +18,6 @@ def run_report(folders: Sequence[str | Path], out: Path) -> dict[str, Any]:
 
 def page_of(runs: Sequence[Run]) -> str:
     """A sweep brings its trials."""
-    trials = (Run.open(record.parent) for run in runs for record in sorted(run.trials.glob(f"*/{RECORD_FILE}")))
+    records = (record for run in runs for record in sorted(run.trials.glob(f"*/{RECORD_FILE}")))
+    trials = (Run.open(record.parent, follow=False) for record in records)
     return build_page([*runs, *trials])

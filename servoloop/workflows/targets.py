@@ -1,22 +1,32 @@
 """Finds what a policy file is for, without letting the file choose any code to run."""
 
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from servoloop.controller.policy import Policy
+from servoloop.controller.relabel import relabelled
 from servoloop.core.errors import InputError
-from servoloop.core.robot import Robot
-from servoloop.core.run import RECORD_FILE, Run
+from servoloop.core.origin import ORIGIN_FILE
+from servoloop.core.robot import SPEC_FILE, Robot
+from servoloop.core.run import LOG_FILE, RECORD_FILE, ROBOT_FOLDER, Run
 from servoloop.core.target import Target, TargetName
 from servoloop.robots import BUNDLED, find_target
 
+SIGNS_OF_A_RUN = (RECORD_FILE, f"{ROBOT_FOLDER}/{SPEC_FILE}", ORIGIN_FILE, LOG_FILE)
+MOST_LINKS = 40
+
 
 def target_of(policy: Policy, path: Path, given: str | Path | None) -> Target:
-    """`--target`, then the run that holds the policy, then a bundled robot or a registered id of that name."""
+    """`--target`, then the run that holds the policy, and only then what the file itself names."""
     if given is not None:
         return find_target(given)
+    try:
+        if run := run_holding(path):
+            return run.target()
+    except InputError as error:
+        raise InputError(f"{error} Name the target of {path} with --target.") from error
     named = policy.manifest.target
-    if (path.parent / RECORD_FILE).exists() and (run := Run.open(path.parent)).record.target == named:
-        return run.target()
     if named.kind == "bundled" and named.name in BUNDLED:
         return find_target(named.name)
     if named.kind == "gymnasium":
@@ -26,10 +36,41 @@ def target_of(policy: Policy, path: Path, given: str | Path | None) -> Target:
 
 
 def load_for_robot(path: Path, given: str | Path | None) -> tuple[Policy, Target, Robot]:
-    """Refuses a policy that does not fit its robot, or has none."""
+    """Refuses a policy that does not fit its robot, or has none. The policy that it returns names that robot."""
     policy = Policy.load(path)
     target = target_of(policy, path, given)
     if target.robot is None:
         raise InputError(f'"{target.name.name}" is no robot, so {path} cannot be deployed to it.')
     policy.require(target.robot)
-    return policy, target, target.robot
+    return relabelled(policy, target.name), target, target.robot
+
+
+def run_holding(path: Path) -> Run | None:
+    """The run that a file lies in, or that a link leads into. A damaged run is refused, and so are two runs."""
+    runs = {run.folder.resolve(): run for place in _along_links(path) if (run := _run_around(place))}
+    if len(runs) > 1:
+        raise InputError(f"{path} is a link from one run into another: {' and '.join(map(str, runs))}.")
+    return next(iter(runs.values()), None)
+
+
+def _along_links(path: Path) -> Iterator[Path]:
+    """The path itself, and then each one that its symbolic links lead to."""
+    for _ in range(MOST_LINKS):
+        yield path
+        if not path.is_symlink():
+            return
+        path = path.parent / path.readlink()
+
+
+def _run_around(path: Path) -> Run | None:
+    """Beside the file, any sign of a run counts. Further up only a run of ours does: others write a run.json too."""
+    if any(os.path.lexists(path.parent / sign) for sign in SIGNS_OF_A_RUN):
+        return Run.open(path.parent)
+    for folder in path.parent.resolve().parents:
+        if os.path.lexists(folder / RECORD_FILE):
+            try:
+                return Run.open(folder)
+            except InputError:
+                if os.path.lexists(folder / ROBOT_FOLDER / SPEC_FILE):
+                    raise
+    return None

@@ -1,5 +1,6 @@
 """What the command line shows, and the code with which it exits, however a command ends."""
 
+import errno
 import json
 import signal
 
@@ -63,6 +64,11 @@ def test_an_early_end_still_shows_the_finished_episodes_and_the_run(ending, erro
         ["outcome", "failed"],
     ]
     assert str(error) in stderr
+
+
+def test_a_file_that_the_system_refuses_is_named(ending):
+    error = PermissionError(errno.EACCES, "Permission denied", "mine/task.py")
+    assert ending(error) == (2, "", "error: mine/task.py: Permission denied.\n")
 
 
 def test_a_refusal_that_left_no_run_shows_only_its_cause(ending):

@@ -9,7 +9,7 @@ import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -70,7 +70,7 @@ class Cluster:
 
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         keeper: Any = ray.remote(Shelf).options(num_cpus=0, scheduling_strategy=here)
-        shelf, target = keeper.remote(replace(sweep, folder=sweep.folder.resolve())), sweep.record.target
+        shelf, target = keeper.remote(sweep), sweep.record.target
         name = None if target.kind == "folder" else target.name
         trainable = tune.with_parameters(play, shelf=shelf, target=name, scratch=self.scratch)
         tuner = tune.Tuner(

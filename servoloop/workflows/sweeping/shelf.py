@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from servoloop.core.files import write_atomically
+from servoloop.core.origin import ORIGIN_FILE, Origin
 from servoloop.core.run import RECORD_FILE, Run
 
 Files = Mapping[str, bytes]
@@ -20,10 +21,17 @@ class Shelf:
 
     def fetch(self, name: str) -> Files:
         run = self._sweep.trials / name
-        return read_folder(run) if (run / RECORD_FILE).exists() else {}
+        return _less_origin(read_folder(run)) if (run / RECORD_FILE).exists() else {}
 
     def keep(self, name: str, files: Files) -> None:
-        write_folder(self._sweep.trials / name, files)
+        """A trial has its robot from the sweep, and so its origin too."""
+        write_folder(self._sweep.trials / name, _less_origin(files))
+        if origin := Origin.load(self._sweep.folder):
+            origin.save(self._sweep.trials / name)
+
+
+def _less_origin(files: Files) -> Files:
+    return {name: data for name, data in files.items() if name != ORIGIN_FILE}
 
 
 def read_folder(folder: Path) -> Files:

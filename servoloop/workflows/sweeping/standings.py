@@ -6,12 +6,28 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, TypeAdapter
+
 from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
+from servoloop.core.followed import FollowedFolder
 from servoloop.workflows.sweeping.plan import Plan
 
 Outcome = dict[str, Any]
 """`steps`, `return_mean` and `success_rate`, or `error`."""
+
+
+class _Scored(BaseModel):
+    steps: int
+    return_mean: float
+    success_rate: float | None
+
+
+class _Failed(BaseModel):
+    error: str
+
+
+_STORED = TypeAdapter(dict[str, list[_Scored | _Failed]])
 
 
 class Standings:
@@ -19,11 +35,20 @@ class Standings:
     setting's unlucky seeds alone would flatter it."""
 
     def __init__(self, plan: Plan, path: Path) -> None:
-        self._plan, self._path = plan, path
-        try:
-            self._outcomes: dict[str, list[Outcome]] = json.loads(path.read_text()) if path.exists() else {}
-        except ValueError as error:
-            raise InputError(f"{path} is cut or damaged.") from error
+        self._plan, self._folder, self._name = plan, FollowedFolder(path.parent), path.name
+        self._outcomes: dict[str, list[Outcome]] = {}
+        if self._path.exists():
+            try:
+                self._outcomes = json.loads(self._path.read_bytes())
+                _STORED.validate_python(self._outcomes)
+            except OSError as error:
+                raise InputError(f"cannot read {self._path}: {error.strerror}.") from error
+            except ValueError as error:
+                raise InputError(f"{self._path} is cut or damaged, so the sweep cannot go on.") from error
+
+    @property
+    def _path(self) -> Path:
+        return self._folder.path / self._name
 
     def record(self, name: str, outcome: Outcome) -> None:
         self._outcomes.setdefault(name, []).append(outcome)

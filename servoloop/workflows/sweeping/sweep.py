@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from servoloop.controller.policy import Policy
 from servoloop.core.errors import Fault, InputError, ServoloopError
 from servoloop.core.files import write_atomically
 from servoloop.core.run import Run, new_folder, resumable
@@ -113,7 +114,7 @@ def _conclude(run: Run, plan: Plan, standings: Standings) -> dict[str, Any]:
         raise error
     seed = max(winners, key=lambda seed: (winners[seed]["success_rate"] or 0, winners[seed]["return_mean"]))
     chosen, report = Run.open(run.trials / trial_name(order[0][0], seed)), run.folder / "report.html"
-    write_atomically(run.policy, chosen.policy.read_bytes())
+    write_atomically(run.policy, Policy.load(chosen.policy).data)
     result["best"] = ranking[0] | {"seed": seed, "run": str(chosen.folder), "policy": str(run.policy)}
     run.keep_result(result := result | {"report": str(report)})
     write_atomically(report, page_of([run]).encode())
