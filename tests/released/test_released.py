@@ -135,7 +135,7 @@ def test_a_robot_folder_and_its_presets_mean_what_they_did(name, policy):
     assert_holds(spec, recorded["spec"] | {"format": spec["format"]})
     assert_holds(load_preset(robot, "worn").model_dump(mode="json"), recorded["worn"])
     loaded = Policy.load(stored(policy))
-    loaded.require(robot.meaning())
+    loaded.require(robot)
     assert loaded.manifest.fingerprint == recorded["fingerprint"]
     assert Bench(robot).episode(loaded.act).success
 
