@@ -127,9 +127,10 @@ class LogWriter:
                 database.execute("PRAGMA synchronous = FULL")
                 database.execute("PRAGMA fullfsync = ON")  # macOS needs this too.
                 database.execute(f"PRAGMA user_version = {FORMAT}")  # A write, so that the -wal file is never empty.
-                self._snapshot = sqlite3.connect(address, uri=True)
+                snapshot = on_failure.enter_context(closing(sqlite3.connect(address, START_PATIENCE_S, uri=True)))
+                snapshot.execute("PRAGMA user_version").fetchall()  # Only a read opens all of the files.
                 on_failure.pop_all()
-            self._database, self._opened_at = database, path
+            self._database, self._snapshot, self._opened_at = database, snapshot, path
 
         _wherever_it_is(lambda: self._path, connect)
 

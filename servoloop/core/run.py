@@ -127,6 +127,11 @@ class Run:
     def folder(self) -> Path:
         return self.home if isinstance(self.home, Path) else self.home.path
 
+    @property
+    def fixed_folder(self) -> Path:
+        """For a library that keeps the path that it is given. It holds in this process only, and is not for showing."""
+        return self.home if isinstance(self.home, Path) else self.home.fixed_path
+
     def with_settings(self, settings: dict[str, Any]) -> "Run":
         record = self.record.model_copy(update={"settings": settings})
         write_atomically(self.folder / RECORD_FILE, record.model_dump_json(indent=2).encode())

@@ -1,9 +1,9 @@
 """Twin: how one real robot differs from its model, as fitted to its recorded steps."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
@@ -24,6 +24,12 @@ class Twin(Table):
     motion: float
     """The root mean square of the movement that those predictions had to foresee."""
 
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        if {len(self.priors), len(self.covariance), *map(len, self.covariance)} != {len(self.values)}:
+            raise ValueError("each value needs a prior, and a row and a column of the covariance")
+        return self
+
     def distance(self, other: "Twin") -> float:
         """The largest difference in any parameter, in priors."""
         pairs = zip(self.values.values(), other.values.values(), self.priors, strict=True)
@@ -39,4 +45,4 @@ class Twin(Table):
         except OSError as error:
             raise InputError(f"cannot read the twin {path}: {error.strerror}. `identify` makes one.") from error
         except ValidationError as error:
-            raise InputError(f"{path} is not a twin, or is from a newer servoloop.") from error
+            raise InputError(f"{path} is not a twin: it is damaged, or from a newer servoloop.") from error

@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from servoloop.controller.log import Log, summarise
+from servoloop.controller.log import Episode, Log, summarise
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
 from servoloop.core.run import Run
@@ -29,7 +29,7 @@ BUDGET_KEYS = {"seed", "steps", "seconds", "threads", "device"}
 
 
 def build_page(runs: Sequence[Run]) -> str:
-    episodes = {str(run.folder): Log(run.log).episodes() for run in runs if run.log.exists()}
+    episodes = {str(run.folder): _episodes(run) for run in runs if run.log.exists()}
     groups = _curve_groups(runs)
     # Robots' own runs come first, and of the trained ones a single film is enough.
     detailed = [run for run in runs if run.log.exists()] or [run for run in runs if run.policy.exists()][:1]
@@ -47,6 +47,12 @@ def build_page(runs: Sequence[Run]) -> str:
         returns=plots.episode_returns(played) if played else None,
         sections=sections,
     )
+
+
+def _episodes(run: Run) -> list[Episode]:
+    log = Log(run.log)
+    log.require_sound()
+    return log.episodes()
 
 
 def _row(run: Run, summary: dict[str, Any]) -> dict[str, Any]:

@@ -26,6 +26,7 @@ def run_identify(folder: Path) -> dict[str, Any]:
     log, robot = Log(run.log), run.target().robot
     assert robot, "only robots have logs"
     require_writable(run.folder)
+    log.require_sound()
     twin = identify(robot, log.steps(log.count() - NEWEST_STEPS))
     twin.save(run.identified)
     parameters: dict[str, dict[str, Any]] = {}

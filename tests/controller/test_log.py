@@ -1,6 +1,5 @@
 import csv
 import sqlite3
-import threading
 from pathlib import Path
 
 import pytest
@@ -43,17 +42,17 @@ def test_an_episode_has_its_number_and_its_last_goal():
 
 
 def test_a_reader_sees_whole_transactions_only():
-    def write():
-        writer = LogWriter(Path("log.sqlite"), ["a"])
-        for number in range(300):
-            writer.append([[number]] * 50)
+    class ReadsMeanwhile:
+        """A cell that counts the log's rows at the moment when it is inserted."""
 
-    LogWriter(Path("log.sqlite"), ["a"]).append([])
-    thread, counts = threading.Thread(target=write), set()
-    thread.start()
-    while thread.is_alive():
-        counts.add(Log(Path("log.sqlite")).count())
-    assert {count % 50 for count in counts} == {0}
+        def __conform__(self, _protocol):
+            counts.append(Log(Path("log.sqlite")).count())
+            return 1
+
+    writer, counts = LogWriter(Path("log.sqlite"), ["a"]), []
+    for _ in range(3):
+        writer.append([[ReadsMeanwhile()]] * 2)
+    assert counts == [0, 0, 2, 2, 4, 4]
 
 
 def test_a_failed_write_leaves_the_old_file_whole():

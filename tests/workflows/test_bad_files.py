@@ -96,6 +96,20 @@ def test_recording_does_not_go_on_into_a_damaged_log(damage):
         LogWriter(log, VALUES["logs"]["finetune"]["csv_header"][1:])
 
 
+@pytest.mark.parametrize("command", [workflows.log, workflows.identify])
+def test_one_lost_sector_of_a_log_is_noticed(command):
+    spoil(stored("finetune") / "log.sqlite", lambda data: data[:21504] + bytes(512) + data[22016:])
+    with pytest.raises(InputError, match=r"log\.sqlite"):
+        command("finetune")
+
+
+def test_a_twin_that_lacks_a_part_is_refused():
+    twin = json.loads(stored("finetune/twin.json").read_text())
+    Path("twin.json").write_text(json.dumps(twin | {"covariance": twin["covariance"][1:]}))
+    with pytest.raises(InputError, match=r"twin\.json is not a twin"):
+        workflows.train("furuta", twin="twin.json", steps=1)
+
+
 def test_zeros_in_place_of_weights_are_noticed():
     path = Path("checkpoint.safetensors")
     save_checkpoint(path, {"weights": np.ones((30, 30)), "count": np.array(3), "none": np.zeros((0, 2))})
