@@ -1,15 +1,17 @@
 """Policy: an ONNX file with its manifest, checked as it loads."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import onnxruntime
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from servoloop.core.arrays import Array
 from servoloop.core.errors import InputError
 from servoloop.core.meaning import Meaning
+from servoloop.core.probes import Probes
+from servoloop.core.ranges import observe_difference
 from servoloop.core.robot import Robot
 from servoloop.core.target import TargetName
 from servoloop.core.validation import Table
@@ -21,7 +23,8 @@ EXAMPLE_TOLERANCE = 1e-3
 
 
 class Manifest(Table):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
+    """Format 2 is format 1 with `probes`."""
     target: TargetName
     version: int
     """Counts the policies within one fine-tuning run."""
@@ -29,6 +32,13 @@ class Manifest(Table):
     fingerprint: str
     example_obs: list[list[float]]
     example_actions: list[list[float]]
+    probes: Probes | None = None
+
+    @model_validator(mode="after")
+    def _has_its_probes(self) -> Self:
+        if (self.format == 2) != (self.probes is not None):
+            raise ValueError("probes go with format 2")
+        return self
 
 
 class Policy:
@@ -62,13 +72,23 @@ class Policy:
         except OSError as error:
             raise InputError(f"cannot read the policy {path}: {error.strerror}.") from error
 
-    def require(self, robot: Robot) -> None:
-        """Refuse a robot that would give this policy other inputs or effects than it was trained with."""
+    def require(self, robot: Robot, trained_on: Robot | None = None) -> None:
+        """Refuse a robot that would give this policy other inputs or effects than it was trained with.
+
+        A file of format 1 has only twelve probes. Given the robot that it was `trained_on`, the tasks are compared.
+        """
         self.require_meaning(robot.meaning())
+        if self.manifest.probes:
+            self._refuse(self.manifest.probes.difference(robot))
+        elif trained_on and not self.manifest.meaning.difference(trained_on.meaning()):
+            self._refuse(observe_difference(trained_on, robot))
 
     def require_meaning(self, meaning: Meaning) -> None:
         """All that can be checked of a Gymnasium environment. For a robot, use `require`."""
-        if difference := self.manifest.meaning.difference(meaning):
+        self._refuse(self.manifest.meaning.difference(meaning))
+
+    def _refuse(self, difference: str | None) -> None:
+        if difference:
             raise InputError(f"{self.source} does not fit this target: {difference}.")
 
     def act(self, obs: Array) -> Array:

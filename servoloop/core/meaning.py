@@ -28,7 +28,7 @@ class Meaning(Table):
     """For discrete actions, how many there are; `low` then holds the first."""
     wiring: dict[str, str]
     probe: list[list[float]]
-    """What the task observes in fixed histories. It stands for the code of `observe`, however that is written."""
+    """What the task observes in fixed histories. It is the first check of `observe`; Probes are the second."""
 
     def fingerprint(self) -> str:
         return hashlib.sha256(json.dumps(self.model_dump(), sort_keys=True).encode()).hexdigest()

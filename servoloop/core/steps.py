@@ -76,7 +76,9 @@ class Transitions:
     next_obs: Array
     terminated: Mask
     cut: Mask
-    """The next transition does not follow on from this one."""
+    """The next transition does not follow on from this one: there is a gap, an ending or a new goal."""
+    history: History
+    """What `obs` was computed from."""
 
 
 class Steps:
@@ -102,29 +104,36 @@ class Steps:
         return self._cells[:, [self._names.index(f"{field}.{name}") for name in names]].astype(np.float64)
 
     def transitions(self, robot: Robot, phases: Sequence[Phase] = (Phase.POLICY, Phase.EXPLORE)) -> Transitions:
-        """The policy's own steps, with observations and rewards from today's task. None spans a gap or a reset."""
+        """The policy's own steps, with observations and rewards from today's task. None spans a gap or a reset.
+
+        All of a transition is under the goal of its own row, and the last one under a goal is cut.
+        """
         spec, task = robot.spec, robot.task
         times, values = self.column("time_s").astype(np.float64), self.group("value", spec.sensor_names)
         proposed, applied = self.group("proposed", spec.actuator_names), self.group("applied", spec.actuator_names)
         own = np.isin(self.column("phase"), phases) & np.isfinite(proposed).all(axis=1)
         rows = np.flatnonzero(own & self.unbroken(spec, spec.episode.history, 1) & ~self.lost_writes(spec))
-        goal = self.group("goal", tuple(task.goals))[rows]
+        goals = self.group("goal", tuple(task.goals))
 
-        def history(newest: Array) -> History:
-            ticks = newest[:, None] + np.arange(1 - spec.episode.history, 1)
+        def history(rows: Array, later: int) -> History:
+            ticks = rows[:, None] + later + np.arange(1 - spec.episode.history, 1)
             return History(
-                spec.sensor_names, spec.actuator_names, times[ticks], values[ticks], applied[ticks - 1], goal
+                spec.sensor_names, spec.actuator_names, times[ticks], values[ticks], applied[ticks - 1], goals[rows]
             )
 
-        before, after = history(rows), history(rows + 1)
+        # Today's task may end an episode sooner than the one that was recorded, and it never goes on from an ending.
+        rows = rows[~(task.ended(history(rows, 0)) & own[rows - 1])]
+        before, after = history(rows, 0), history(rows, 1)
+        terminated, new_goal = task.ended(after), (goals[rows + 1] != goals[rows]).any(axis=1)
         return Transitions(
             row=self.column("step")[rows].astype(np.int64),
             obs=task.observe(before),
             proposed=proposed[rows],
             reward=task.reward(after),
             next_obs=task.observe(after),
-            terminated=task.ended(after),
-            cut=~np.isin(rows + 1, rows),
+            terminated=terminated,
+            cut=~np.isin(rows + 1, rows) | terminated | new_goal,
+            history=before,
         )
 
     def unbroken(self, spec: RobotSpec, before: int, after: int, sound: Mask | None = None) -> Mask:
@@ -137,12 +146,16 @@ class Steps:
         return np.asarray(inside & (breaks.take(row - before, mode="clip") == breaks.take(row + after, mode="clip")))
 
     def lost_writes(self, spec: RobotSpec) -> Mask:
-        """The rows whose command never arrived: the next reading shows the one before it still in force."""
+        """The rows whose command never arrived: the next reading shows an earlier one still in force."""
         sent = spec.to_outputs(self.group("applied", spec.actuator_names))
         in_force = np.rint(self.group("in_force", spec.actuator_names) / spec.per_output)
-        before, own, after = sent[:-3], sent[1:-2], sent[2:-1]
-        unchanged = ((in_force[2:-1] == before) & (in_force[2:-1] == in_force[1:-2])).all(axis=1)
-        # The next one shows on time. On a board that merely reports its outputs late, it would not.
+        shown = (in_force[1:] == sent[:-1]).all(axis=1)
+        stuck = (in_force[1:] == in_force[:-1]).all(axis=1) & ~shown
+        # The commands before and after a stretch of lost ones show on time. On a board that merely reports its
+        # outputs late, or limits them, they would not. Beyond the ends of these rows, the worst is assumed.
+        on_time = np.concatenate([[True], shown, [True]])
         lost = np.zeros(len(self), dtype=bool)
-        lost[1:-2] = unchanged & (in_force[2:-1] != own).any(axis=1) & (in_force[3:] == after).all(axis=1)
+        edges = np.flatnonzero(np.diff(np.concatenate([[False], stuck, [False]])))
+        for first, after_last in edges.reshape(-1, 2):
+            lost[first:after_last] = on_time[first] and on_time[after_last + 1]
         return lost

@@ -10,14 +10,18 @@ import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from servoloop.core.errors import InputError, describe
 from servoloop.core.files import require_new, write_atomically
+from servoloop.core.history import History
 from servoloop.core.meaning import Meaning
+from servoloop.core.probes import Probes
+from servoloop.core.ranges import range_histories
 from servoloop.export.graph import IR_VERSION, OPSET
 from servoloop.export.policy_file import seal
 from servoloop.robots import BUNDLED, find_target
-from servoloop.sim.evaluation import checked_step, make_batch
+from servoloop.sim.evaluation import checked_step, make_batch, simulated_visits
 
 ENVS, STEPS = 4, 64
 
@@ -30,20 +34,28 @@ def from_torch(module: nn.Module, target: str | Path, path: str | Path) -> dict[
     views = {f"{prefix}servoloop/{name}-v0": name for name in BUNDLED for prefix in ("", "servoloop.sim:")}
     found = find_target(views.get(str(target), target))
     env = make_batch(found, ENVS, seed=0)
-    bounded, seen = _Bounded(copy.deepcopy(module).cpu(), env.meaning).eval(), []
+    with _CopyWithoutGraphs():
+        bounded = _Bounded(copy.deepcopy(module).cpu(), env.meaning).eval()
+
+    def act(obs: np.ndarray) -> np.ndarray:
+        return np.asarray(bounded(torch.from_numpy(obs)).numpy())
+
+    seen = []
     shape = (ENVS,) if env.meaning.choices else (ENVS, len(env.meaning.actions))
     with torch.no_grad():
         for _ in range(STEPS):
             seen.append(env.obs)
             try:
-                actions = bounded(torch.from_numpy(env.obs)).numpy()
+                actions = act(env.obs)
             except Exception as error:
                 raise InputError(f"the network does not fit {target}: {describe(error)}") from error
             if actions.shape != shape:
                 raise InputError(f"the network gives actions of the shape {actions.shape}, and {target} takes {shape}.")
             checked_step(env, actions)
-        obs = np.concatenate(seen)
-        exported = seal(_traced(bounded, obs), found.name, env.meaning, obs, bounded(torch.from_numpy(obs)).numpy())
+        obs, probes = np.concatenate(seen), None
+        if robot := found.robot:
+            probes = Probes.take(robot, History.joined([simulated_visits(found, act), range_histories(robot)]))
+        exported = seal(_traced(bounded, obs), found.name, env.meaning, obs, act(obs), probes=probes)
     write_atomically(Path(path), exported.data)
     return {"policy": str(path), "max_error": exported.max_error}
 
@@ -53,6 +65,15 @@ def from_sb3(model: Any, target: str | Path, path: str | Path, vec_normalize: An
     if not hasattr(model, "policy"):
         raise InputError(f"{type(model).__name__} is not a loaded Stable-Baselines3 model.")
     return from_torch(_Sb3(model.policy, vec_normalize or model.get_vec_normalize_env()), target, path)
+
+
+class _CopyWithoutGraphs(TorchFunctionMode):
+    """Lets `deepcopy` take a module that holds computed tensors, such as gSDE's noise, which torch refuses to copy."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
 
 
 class _Bounded(nn.Module):
@@ -74,10 +95,7 @@ class _Sb3(nn.Module):
 
     def __init__(self, policy: Any, vec_normalize: Any) -> None:
         super().__init__()
-        self.policy = type(policy)(
-            **policy._get_constructor_parameters()
-        )  # A trained one holds graphs, and cannot be copied.
-        self.policy.load_state_dict(policy.state_dict())
+        self.policy = policy
         self._scales = None
         if vec_normalize is not None and vec_normalize.norm_obs:
             moments = vec_normalize.obs_rms

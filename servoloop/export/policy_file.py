@@ -11,6 +11,7 @@ from servoloop.controller.policy import METADATA_KEY, Manifest, Policy
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.meaning import Meaning
+from servoloop.core.probes import Probes
 from servoloop.core.target import TargetName
 from servoloop.export.graph import Exportable, build_model
 
@@ -26,29 +27,39 @@ class Exported:
     """The largest difference between the file's actions and torch's, in the target's units."""
 
 
-def export_actor(actor: Exportable, target: TargetName, meaning: Meaning, obs: Array, version: int = 0) -> Exported:
-    """`obs` are [batch, n] real observations, on which the file must agree with the actor."""
+def export_actor(
+    actor: Exportable, target: TargetName, meaning: Meaning, obs: Array, version: int = 0, probes: Probes | None = None
+) -> Exported:
+    """`obs` are [batch, n] real observations, on which the file must agree with the actor. A robot's has `probes`."""
     with torch.no_grad():
         expected = meaning.from_unit(actor.greedy(torch.as_tensor(obs)).numpy())
     if not all(value.isfinite().all() for value in actor.state_dict().values()):
         raise Fault("the actor's weights hold NaN or infinity")
-    return seal(build_model(actor, meaning), target, meaning, obs, expected, version)
+    return seal(build_model(actor, meaning), target, meaning, obs, expected, version, probes)
 
 
 def seal(
-    model: onnx.ModelProto, target: TargetName, meaning: Meaning, obs: Array, expected: Array, version: int = 0
+    model: onnx.ModelProto,
+    target: TargetName,
+    meaning: Meaning,
+    obs: Array,
+    expected: Array,
+    version: int = 0,
+    probes: Probes | None = None,
 ) -> Exported:
     """Give a graph its manifest, and require that it answers `obs` with the `expected` actions."""
     picked = np.linspace(0, len(obs) - 1, EXAMPLES).astype(int)
     manifest = Manifest(
+        format=2 if probes else 1,
         target=target,
         version=version,
         meaning=meaning,
         fingerprint=meaning.fingerprint(),
         example_obs=obs[picked].tolist(),
         example_actions=expected[picked].reshape(EXAMPLES, -1).astype(float).tolist(),
+        probes=probes,
     )
-    helper.set_model_props(model, {METADATA_KEY: manifest.model_dump_json()})
+    helper.set_model_props(model, {METADATA_KEY: manifest.model_dump_json(exclude=None if probes else {"probes"})})
     onnx.checker.check_model(model)
     data = model.SerializeToString()
     try:

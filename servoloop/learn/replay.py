@@ -48,11 +48,19 @@ class Replay:
         return min(self.added, self._capacity)
 
     def add(self, obs: Array, action: Array, reward: Array, next_obs: Array, terminated: Mask, cut: Mask) -> None:
-        """Add one or more rounds of a step per stream. `cut` marks a step that its stream's next does not follow."""
+        """Add one or more rounds of a step per stream. `cut` marks a step that its stream's next does not follow.
+
+        A stream is also cut wherever a step does not start from the observation that the one before it led to, as
+        when its environment was replaced or restarted, or its goal changed.
+        """
         rows = (self.added + np.arange(len(obs))) % self._capacity
         values = (obs, action, reward, next_obs, terminated, cut | terminated)
         for column, value in zip(self._columns.values(), values, strict=True):
             column[rows] = value
+        earlier = (rows - self._envs) % self._capacity
+        jumps = (self._columns["next_obs"][earlier] != self._columns["obs"][rows]).any(axis=1)
+        jumps[: max(0, self._envs - self.added, len(obs) + self._envs - self._capacity)] = False  # None before these.
+        self._columns["cut"][earlier[jumps]] = True
         self.added += len(obs)
 
     def clear(self) -> None:

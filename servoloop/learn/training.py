@@ -4,24 +4,31 @@ import copy
 import json
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from servoloop.controller.policy import Policy
 from servoloop.core.arrays import Array, State
 from servoloop.core.errors import Fault, InputError, describe
 from servoloop.core.files import write_atomically
+from servoloop.core.history import History
+from servoloop.core.probes import Probes
 from servoloop.core.run import Run
 from servoloop.core.signals import StopRequest
 from servoloop.core.target import Target
-from servoloop.export import Exported, export_actor
+from servoloop.core.visits import Visits
+from servoloop.export import Exported, export_actor, read_weights
 from servoloop.learn.algorithms import ALGORITHMS
 from servoloop.learn.checkpoint import load_checkpoint, save_checkpoint
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import WorkerLost
 from servoloop.learn.machine import limit_threads, require_device
+from servoloop.learn.networks import Actor
+from servoloop.learn.probing import ProbeSource
 from servoloop.learn.saved import restore_module
 from servoloop.learn.settings import Settings
 from servoloop.sim.evaluation import Score, score
@@ -48,7 +55,10 @@ class Training:
         self.listeners: list[Callable[[dict[str, Any]], None]] = []
         """Each hears every line of the metrics."""
         self.kept: State | None = None
-        """The actor in policy.onnx, with its score."""
+        """The actor in policy.onnx, with its score and all else that goes into that file."""
+        self.last: State | None = None
+        """The `steps` and the `score` of the newest evaluation."""
+        self._probe_source = ProbeSource(target.robot) if target.robot else None
         # The best of the scheduled evaluations. The extra one at a stop may change `kept` but never this, so that a
         # resumed run makes the same choices as one that was never stopped.
         self._best: State | None = None
@@ -62,13 +72,13 @@ class Training:
         if not run.checkpoint.exists():
             save_checkpoint(run.checkpoint, self.state())
         self._drop_later_metrics(run)
-        saved_at, evaluated = self.seconds, self.kept is not None
+        self._mend_policy_file(run)
+        saved_at = self.seconds
         lost = None
         try:
             while stop.number is None and not self._finished():
-                evaluated = False
                 self._figures |= self.learner.advance()
-                if evaluated := self.collector.steps >= self._next_eval:
+                if self.collector.steps >= self._next_eval:
                     self._scheduled_evaluation(run)
                 self.seconds = time.monotonic() - started
                 if self.seconds - saved_at >= self.settings.checkpoint_s:
@@ -79,10 +89,12 @@ class Training:
             lost = error
         finally:
             self.learner.close()
-        if not evaluated:
+        if not (self.kept and self.last and self.last["steps"] == self.collector.steps):
             self._keep(run, _better(self._evaluate(run, may_solve=False), self._best))
         self.seconds = time.monotonic() - started
         save_checkpoint(run.checkpoint, self.state())
+        self._mend_policy_file(run)
+        show(self)
         if lost:
             raise lost
 
@@ -100,15 +112,43 @@ class Training:
     def target(self) -> Target:
         return self.collector.target
 
-    @torch.no_grad()
     def act(self, obs: Array) -> Array:
         """Today's actor, without noise, in the target's units."""
-        return self.collector.meaning.from_unit(self.learner.actor.greedy(obs).numpy(force=True))
+        return self._act(self.learner.actor, obs)
 
-    def export(self, weights: State, version: int = 0) -> Exported:
-        actor = copy.deepcopy(self.learner.actor).cpu()
-        restore_module(actor, weights)
-        return export_actor(actor, self.target.name, self.collector.meaning, self.collector.seen, version)
+    def note_real(self, histories: History) -> None:
+        """Give it histories from the robot's log, as `Transitions.history` has them. Later exports probe a sample."""
+        if self._probe_source:
+            self._probe_source.real.add(histories)
+
+    def export(self, weights: State, version: int = 0, probes: Probes | None = None) -> Exported:
+        """A policy file of these weights. Unless it is given `probes`, a robot's gets them from the real histories so
+        far, from the robot's ranges, and from where the policy goes in the simulator, if there is one."""
+        actor = self._actor_with(weights)
+        if probes is None and (source := self._probe_source):
+            simulated = [source.simulate(self.target, partial(self._act, actor))] if self.collector.simulates else []
+            probes = source.probes(*simulated)
+        return export_actor(actor, self.target.name, self.collector.meaning, self.collector.seen, version, probes)
+
+    def export_evaluated(self, evaluated: State) -> Exported:
+        """The policy file of an evaluation such as `kept`: the same bytes, whenever it is made."""
+        if "seen" not in evaluated:  # An early checkpoint holds only the weights.
+            return self.export(evaluated["actor"])
+        actor, meaning = self._actor_with(evaluated["actor"]), self.collector.meaning
+        return export_actor(actor, self.target.name, meaning, evaluated["seen"], probes=_probes_of(evaluated))
+
+    def holds_kept_policy(self, run: Run) -> bool:
+        """Whether the run's policy.onnx is whole, and is the kept actor for this target."""
+        try:
+            policy = Policy.load(run.policy)
+            policy.require_meaning(self.collector.meaning)
+        except InputError:
+            return False
+        if self.kept is None or policy.manifest.target != self.target.name:
+            return False
+        stored, kept = read_weights(policy), self._actor_with(self.kept["actor"]).state_dict()
+        same_weights = all(name in stored and torch.equal(stored[name], value) for name, value in kept.items())
+        return same_weights and _probes_of(self.kept) in (None, policy.manifest.probes)
 
     def state(self) -> State:
         return {
@@ -122,6 +162,7 @@ class Training:
             "solved": self.solved,
             "kept": self.kept,
             "best": self._best,
+            "last": self.last,
             "next_eval": self._next_eval,
         }
 
@@ -140,16 +181,29 @@ class Training:
             )
             training = cls(target or run.target(), settings, state["simulates"])
             meaning = training.collector.meaning
-            if difference := meaning.model_validate(state["meaning"]).difference(meaning):
+            difference = meaning.model_validate(state["meaning"]).difference(meaning)
+            if not difference and training.target.robot and (probes := _probes_of(state["kept"])):
+                difference = probes.difference(training.target.robot)
+            if difference:
                 raise InputError(f"{run.checkpoint} no longer fits its target: {difference}.")
             training.learner.restore(state.pop("learner"))
             training.collector.restore(state["collector"])
             torch.set_rng_state(torch.as_tensor(state["torch_rng"]))
             training.seconds, training.solved, training.kept = state["seconds"], state["solved"], state["kept"]
             training._best, training._next_eval = state["best"], state["next_eval"]
+            training.last = state.get("last")
         except (KeyError, ValueError, RuntimeError) as error:
             raise InputError(f"{run.checkpoint} does not belong to this run: {describe(error)}") from error
         return training, state
+
+    def _actor_with(self, weights: State) -> Actor:
+        actor = copy.deepcopy(self.learner.actor).cpu()
+        restore_module(actor, weights)
+        return actor
+
+    @torch.no_grad()
+    def _act(self, actor: Actor, obs: Array) -> Array:
+        return self.collector.meaning.from_unit(actor.greedy(obs).numpy(force=True))
 
     def _finished(self) -> bool:
         return self.progress >= 1 or (self.solved and not (self.settings.steps or self.settings.seconds))
@@ -166,12 +220,13 @@ class Training:
     def _evaluate(self, run: Run, may_solve: bool) -> State:
         """Score today's actor, on the same episodes as every other."""
         began, settings = time.monotonic(), self.settings
-        result = self._score(settings.eval_episodes, EVAL_SEED + settings.seed)
+        visits = Visits(self.target.robot) if self.target.robot else None
+        result = self._score(settings.eval_episodes, EVAL_SEED + settings.seed, visits)
         self._eval_s = time.monotonic() - began
         confirmed = False
         if (result.success_rate or 0) >= SOLVED_RATE and may_solve:
             episodes, seed = CONFIRMING_EPISODES * settings.eval_episodes, EVAL_SEED * 2 + self.collector.steps
-            self.solved = confirmed = (self._score(episodes, seed).success_rate or 0) >= SOLVED_RATE
+            self.solved = confirmed = (self._score(episodes, seed, visits).success_rate or 0) >= SOLVED_RATE
         returns = self.collector.returns
         line: dict[str, Any] = {
             "steps": self.collector.steps,
@@ -183,25 +238,43 @@ class Training:
         _append(run, line)
         for listener in self.listeners:
             listener(line)
-        weights = copy.deepcopy(self.learner.actor.state_dict())
-        return {"score": asdict(result), "confirmed": confirmed, "steps": self.collector.steps, "actor": weights}
+        self.last = {"score": asdict(result), "steps": self.collector.steps}
+        probes = self._probe_source.probes(visits.sample()) if self._probe_source and visits else None
+        return self.last | {
+            "confirmed": confirmed,
+            "actor": copy.deepcopy(self.learner.actor.state_dict()),
+            "seen": self.collector.seen.copy(),
+            "probes": probes and probes.model_dump(),
+        }
 
-    def _score(self, episodes: int, seed: int) -> Score:
+    def _score(self, episodes: int, seed: int, visits: Visits | None) -> Score:
         def act(obs: Array) -> Array:
             self._scored_steps += len(obs)
             return self.act(obs)
 
-        return score(self.target, act, episodes, seed)
+        return score(self.target, act, episodes, seed, visits)
 
     def _keep(self, run: Run, chosen: State) -> None:
         if chosen is not self.kept:
-            write_atomically(run.policy, self.export(chosen["actor"]).data)
+            write_atomically(run.policy, self.export_evaluated(chosen).data)
             self.kept = chosen
+
+    def _mend_policy_file(self, run: Run) -> None:
+        if self.kept and not self.holds_kept_policy(run):
+            write_atomically(run.policy, self.export_evaluated(self.kept).data)
 
     def _drop_later_metrics(self, run: Run) -> None:
         """A run that was killed has metrics from after its checkpoint, and those steps are about to be taken again."""
         earlier = [line for line in run.metric_lines() if line["steps"] <= self.collector.steps]
         write_atomically(run.metrics, "".join(f"{json.dumps(line)}\n" for line in earlier).encode())
+        if earlier and not self.last:  # An early checkpoint does not hold it.
+            score = {each.name: earlier[-1].get(each.name) for each in fields(Score)}
+            self.last = {"score": score, "steps": earlier[-1]["steps"]}
+
+
+def _probes_of(evaluated: State | None) -> Probes | None:
+    """There are none for a Gymnasium id, or in an early checkpoint."""
+    return Probes.model_validate(evaluated["probes"]) if evaluated and evaluated.get("probes") else None
 
 
 def _better(new: State, old: State | None) -> State:

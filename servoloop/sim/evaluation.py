@@ -7,12 +7,15 @@ import numpy as np
 
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault
+from servoloop.core.history import History
 from servoloop.core.target import Target
+from servoloop.core.visits import Visits
 from servoloop.sim.envs import BatchEnv, Step
 from servoloop.sim.gym_batch import GymBatch
 from servoloop.sim.robot_batch import RobotBatch
 
 MAX_AT_ONCE = 128
+VISITED_EPISODES = 32
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,21 @@ def checked_step(env: BatchEnv, actions: Array) -> Step:
     return step
 
 
-def score(target: Target, act: Callable[[Array], Array], episodes: int, seed: int) -> Score:
-    """Only each environment's first episode counts: later ones would favour those that end soon."""
+def score(
+    target: Target, act: Callable[[Array], Array], episodes: int, seed: int, visits: Visits | None = None
+) -> Score:
+    """Only each environment's first episode counts: later ones would favour those that end soon.
+
+    `visits` is given each history that a robot's policy acts on.
+    """
     returns, successes = [], []
     for first in range(0, episodes, MAX_AT_ONCE):
         size = min(MAX_AT_ONCE, episodes - first)
         env = make_batch(target, size, seed + (first << 32))
         total, success, running = np.zeros(size), np.zeros(size, dtype=bool), np.ones(size, dtype=bool)
         while running.any():
+            if visits and isinstance(env, RobotBatch):
+                visits.add(env.stepper.history[running])
             step = checked_step(env, act(env.obs))
             total += step.reward * running
             success |= step.success & running
@@ -57,3 +67,11 @@ def score(target: Target, act: Callable[[Array], Array], episodes: int, seed: in
         successes += success.tolist()
     success_rate = float(np.mean(successes)) if env.judges_success else None
     return Score(float(np.mean(returns)), float(np.std(returns)), success_rate)
+
+
+def simulated_visits(target: Target, act: Callable[[Array], Array]) -> History:
+    """A sample of the histories that a policy visits on a simulated robot."""
+    assert target.robot, "only a robot has histories"
+    visits = Visits(target.robot)
+    score(target, act, VISITED_EPISODES, 0, visits)
+    return visits.sample()

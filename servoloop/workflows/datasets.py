@@ -12,7 +12,7 @@ from servoloop.core.robot import Robot
 
 
 def write_minari(log: Log, robot: Robot, dataset_id: str) -> int:
-    """The policy's own steps. An episode with a gap becomes two, so that no step spans one. Returns their number."""
+    """The policy's own steps. An episode is split at each gap and each change of goal. Returns their number."""
     try:
         import minari
         from minari.data_collector import EpisodeBuffer

@@ -13,6 +13,7 @@ from servoloop.core.validation import Count, Seed, Share, Table, merge, user_lay
 from servoloop.sim.evaluation import MAX_AT_ONCE, make_batch, score
 from servoloop.sim.film import film_policy
 from servoloop.sim.robustness import measure_robustness
+from servoloop.workflows.policy_check import require_fit
 from servoloop.workflows.targets import target_of
 
 ROBUSTNESS_EPISODES = 20
@@ -37,7 +38,7 @@ def run_eval(path: Path, flags: dict[str, Any], gif: str | Path | None, given: s
     except InputError as error:
         raise InputError(f"{error} Name the policy's target with --target." if given is None else str(error)) from error
     if target.robot:
-        policy.require(target.robot)
+        require_fit(policy, path, target.robot)
     else:
         policy.require_meaning(meaning)
     extras: dict[str, Any] = {}

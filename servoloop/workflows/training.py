@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from servoloop.controller.policy import Policy
+from servoloop.core.arrays import State
 from servoloop.core.errors import InputError, ServoloopError
 from servoloop.core.files import require_new, write_atomically
 from servoloop.core.run import Run, new_folder, resumable
@@ -81,9 +82,11 @@ def run_export(folder: Path, out: Path) -> dict[str, Any]:
     if run.record.command == "finetune":
         # The loop, not the learner, knows which policy did best on the robot.
         best = Policy.load(run.policy)
-        exported = training.export(read_weights(best), best.manifest.version)
+        if training.target.robot:
+            best.require(training.target.robot)
+        exported = training.export(read_weights(best), best.manifest.version, best.manifest.probes)
     elif training.kept:
-        exported = training.export(training.kept["actor"])
+        exported = training.export_evaluated(training.kept)
     else:
         raise InputError(f"{folder} has evaluated no policy yet. Continue it with `train --resume`.")
     write_atomically(out, exported.data)
@@ -105,19 +108,22 @@ def _resumed_settings(run: Run, config: str | Path | None, flags: dict[str, Any]
 
 def _result(run: Run, training: Training) -> dict[str, Any]:
     score = training.kept["score"] if training.kept else {}
+    last = training.last["score"] if training.last else {}
     return {
         "steps": training.collector.steps,
         "seconds": round(training.seconds, 2),
         "return_mean": score.get("return_mean"),
         "success_rate": score.get("success_rate"),
-        "policy": str(run.policy) if training.kept else None,
+        "last_return_mean": last.get("return_mean"),
+        "last_success_rate": last.get("success_rate"),
+        "policy": str(run.policy) if training.holds_kept_policy(run) else None,
         "run": str(run.folder),
     }
 
 
 @contextmanager
 def _progress_bar() -> Iterator[Callable[[Training], None]]:
-    """A bar on a terminal, and a line for each new best policy everywhere."""
+    """A bar on a terminal, and a line for each evaluation everywhere."""
     console = Console(stderr=True, highlight=False)
     columns = (TextColumn("training"), BarColumn(), TextColumn("{task.fields[steps]:,} steps"), TimeElapsedColumn())
     told = None
@@ -125,18 +131,23 @@ def _progress_bar() -> Iterator[Callable[[Training], None]]:
     def show(training: Training) -> None:
         nonlocal told
         bar.update(task, completed=training.progress, steps=training.collector.steps)
-        if training.kept is not told and (told := training.kept):
-            score = told["score"]
-            success = "" if score["success_rate"] is None else f", success {score['success_rate']:.0%}"
-            console.print(
-                f"{training.seconds:4.0f} s, {told['steps']:,} steps: return {score['return_mean']:.1f}{success}"
-            )
+        if training.last is not told and (told := training.last):
+            line = f"{training.seconds:4.0f} s, {told['steps']:,} steps: {_score_text(told)}"
+            if training.kept and training.kept["steps"] != told["steps"]:
+                line += f" (best: {_score_text(training.kept)})"
+            console.print(line, soft_wrap=True)
 
     with Progress(
         *columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task("", total=1, steps=0)
         yield show
+
+
+def _score_text(evaluation: State) -> str:
+    score = evaluation["score"]
+    success = "" if score["success_rate"] is None else f", success {score['success_rate']:.0%}"
+    return f"return {score['return_mean']:.1f}{success}"
 
 
 @contextmanager

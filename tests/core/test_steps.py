@@ -1,11 +1,16 @@
 import numpy as np
+import pytest
 
+from servoloop import workflows
 from servoloop.core.guard import Guard
 from servoloop.core.history import History
+from servoloop.core.robot import Robot
 from servoloop.core.steps import Phase
 from servoloop.hardware.link_frames import Kind
 from servoloop.sim.robot_batch import RobotBatch
+from tests.support.commands import edit
 from tests.support.rigs import Bench
+from tests.support.runs import recorded
 
 
 def test_the_log_gives_back_just_what_the_policy_saw_and_earned(furuta, policy):
@@ -30,6 +35,63 @@ def test_no_transition_spans_a_dropped_tick_a_lost_write_or_a_reset(furuta, poli
     first = next(row.tick for row in bench.rows if row.phase == Phase.POLICY)
     assert set(range(first, first + 301)) - {row.tick for row in rows} == {99, 100, 101, 102, 103, 104, 200}
     assert [row.tick for row, cut in zip(rows, found.cut, strict=True) if cut] == [98, 199, first + 300]
+
+
+def wobble(obs):
+    """Never the same command twice running."""
+    return np.where(obs[:, 5:6] > 0, -1.0, 1.0) * (1 + np.abs(obs[:, 5:6])) % 1.7 - 0.85 - obs[:, :1]
+
+
+@pytest.mark.parametrize("ticks", [{100, 101}, {100, 101, 102, 103}, {100, 102, 103}])
+def test_no_transition_holds_one_of_several_lost_writes(furuta, ticks):
+    bench = Bench(furuta)
+    bench.board.ignore = lambda frame: frame.kind == Kind.WRITE and bench.loop.ticks.ticker.tick in ticks
+    bench.episode(wobble, act_within_s=4.0)
+    used = {bench.rows[number - 1].tick for number in bench.steps().transitions(furuta).row}
+    assert {row.tick for row in bench.rows if row.phase == Phase.POLICY} - used == ticks
+
+
+def test_a_board_that_limits_its_outputs_loses_no_steps(furuta):
+    bench = Bench(furuta)
+    bench.episode(lambda obs: np.array([[4.0]]), act_within_s=4.0)
+    before = len(bench.steps().transitions(furuta).row)
+    for row in bench.rows:
+        row.in_force = [min(row.in_force[0], 3.0)]
+    assert sum(row.in_force == [3.0] for row in bench.rows) > 3
+    assert len(bench.steps().transitions(furuta).row) == before
+
+
+def test_no_transition_or_dataset_episode_spans_a_change_of_goal(folder, monkeypatch):
+    import minari
+
+    with (folder / "task.py").open("a") as file:
+        file.write('\nGOALS = {"arm": "rad"}\ndraw_goals = lambda rng, count: np.ones((count, 1))\n')
+    edit(folder / "task.py", '[h.value("arm"), np.cos', "[h.goal[:, 0], np.cos")
+    bench, steps = Bench(Robot.load(folder)), []
+
+    def act(obs):
+        steps.append(obs)
+        bench.loop.goal = np.array([1.0 + (len(steps) >= 100) + (len(steps) >= 101)])
+        return np.zeros((1, 1))
+
+    bench.episode(act)
+    found = bench.steps().transitions(bench.robot)
+    assert found.obs[:, 0].tolist() == found.next_obs[:, 0].tolist() == [1] * 100 + [2] + [3] * 199
+    assert np.flatnonzero(found.cut).tolist() == [99, 100, 299]
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(folder.parent / "datasets"))
+    workflows.log(recorded(bench, "run").folder, minari="furuta/goals-v0")
+    goals = [episode.observations[:, 0].tolist() for episode in minari.load_dataset("furuta/goals-v0")]
+    assert goals == [[1] * 101, [2] * 2, [3] * 200]
+
+
+def test_no_transition_goes_on_from_where_todays_task_ends(folder, furuta):
+    bench = Bench(furuta)
+    bench.episode(lambda obs: np.array([[2.0]]), act_within_s=4.0)
+    edit(folder / "task.py", "ARM_RANGE = 2.4", "ARM_RANGE = 0.8")
+    found = bench.steps().transitions(Robot.load(folder))
+    assert found.terminated.any()
+    assert found.cut[found.terminated].all()
+    assert np.abs(found.obs[:, 0]).max() <= 0.8
 
 
 def test_a_board_that_reports_its_outputs_late_loses_no_steps(furuta, policy):

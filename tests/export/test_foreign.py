@@ -41,6 +41,21 @@ def test_a_stable_baselines_model_gives_the_same_actions(kind, target, normalise
     assert b"site-packages" not in file.SerializeToString()
 
 
+@pytest.mark.parametrize("full_std", [False, True])
+@pytest.mark.parametrize(("kind", "options"), [(sb3.SAC, {}), (sb3.PPO, {}), (sb3.PPO, {"squash_output": True})])
+def test_a_model_with_state_dependent_exploration_gives_its_deterministic_actions(kind, options, full_std):
+    target, more = f"{PREFIX}Lopsided-v0", {"full_std": full_std} if kind is sb3.PPO else {"use_expln": full_std}
+    shape = {"net_arch": [32, 32], **options, **more}
+    trained = kind("MlpPolicy", gymnasium.make(target), seed=0, use_sde=True, policy_kwargs=shape, **OPTIONS[kind])
+    trained.learn(64).save("model.zip")
+    obs = 3 * np.random.default_rng(0).standard_normal((200, *trained.observation_space.shape), "f4")
+    expected, _ = trained.predict(obs, deterministic=True)
+    assert expected.std(axis=0).max() > 1e-3
+    for name, model in (("trained.onnx", trained), ("loaded.onnx", kind.load("model.zip"))):
+        from_sb3(model, target, name)
+        np.testing.assert_allclose(Policy.load(Path(name)).act(obs), expected, atol=1e-5)
+
+
 def test_any_module_becomes_a_bounded_policy_for_a_robot():
     module = torch.nn.Sequential(torch.nn.Linear(7, 8), torch.nn.Dropout(), torch.nn.SiLU(), torch.nn.Linear(8, 1))
     from_torch(module, "servoloop.sim:servoloop/furuta-v0", "policy.onnx")

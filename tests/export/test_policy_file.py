@@ -83,7 +83,10 @@ def zero_the_head(model, manifest):
     [
         (zero_the_head, "example actions"),
         (lambda model, manifest: manifest["meaning"].update(rate_hz=100.0), "fingerprint"),
-        (lambda model, manifest: manifest.update(format=2), "newer servoloop"),
+        (lambda model, manifest: manifest.update(format=3), "newer servoloop"),
+        (lambda model, manifest: manifest.pop("probes"), "damaged"),
+        (lambda model, manifest: manifest["probes"]["obs"].update(data="eJwD" * 9), "damaged"),
+        (lambda model, manifest: manifest["probes"].update(obs=manifest["probes"]["times"]), "damaged"),
         (lambda model, manifest: model.metadata_props.pop(), "not a servoloop policy"),
     ],
 )

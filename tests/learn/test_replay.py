@@ -19,7 +19,7 @@ def test_n_step_rows_stop_at_every_end_also_once_the_ring_has_wrapped(seed, roun
     replay = Replay(12 * envs, envs, 2, 1)
     for t in range(rounds):
         place = np.array([(t, env) for env in range(envs)])
-        replay.add(place, np.zeros((envs, 1)), rewards[t], place + 0.5, died[t], cut[t])
+        replay.add(place, np.zeros((envs, 1)), rewards[t], place + np.array([1, 0]), died[t], cut[t])
     for obs, _, reward, next_obs, discount in zip(*replay.sample(40, n, 0.9, rng), strict=True):
         first, env = obs.astype(int).tolist()
         last = first
@@ -27,8 +27,21 @@ def test_n_step_rows_stop_at_every_end_also_once_the_ring_has_wrapped(seed, roun
             last += 1
         assert first >= rounds - 12
         assert reward == pytest.approx(sum(0.9 ** (t - first) * rewards[t, env] for t in range(first, last + 1)), 1e-5)
-        assert next_obs.tolist() == [last + 0.5, env + 0.5]
+        assert next_obs.tolist() == [last + 1, env]
         assert discount == pytest.approx(0 if died[last, env] else 0.9 ** (last - first + 1))
+
+
+@pytest.mark.parametrize("rounds_at_once", [1, 3, 6])
+def test_n_step_rows_stop_where_a_stream_jumps_though_nobody_cut_it(rounds_at_once):
+    """Stream 0 is replaced after its third step, as when a twin is fitted anew. Stream 1 goes on."""
+    obs = np.array([[0, 100], [1, 101], [2, 102], [50, 103], [51, 104], [52, 105]]).reshape(-1, 1)
+    replay, never = Replay(12, 2, 1, 1), np.zeros(2 * rounds_at_once, dtype=bool)
+    for part in np.split(obs, 6 // rounds_at_once):
+        replay.add(part, 0 * part, np.ones(len(part)), part + 1, never, never)
+    rows = replay.sample(200, 3, 1.0, np.random.default_rng(0))
+    reached = dict(zip(rows.obs[:, 0].tolist(), rows.next_obs[:, 0].tolist(), strict=True))
+    assert [reached[start] for start in (0, 1, 2, 50, 101, 102)] == [3, 3, 3, 53, 104, 105]
+    np.testing.assert_array_equal(rows.reward, (rows.next_obs - rows.obs)[:, 0])
 
 
 def test_mixed_rows_give_every_batch_the_same_share():

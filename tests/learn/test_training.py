@@ -103,6 +103,35 @@ def test_the_best_evaluated_policy_is_kept_not_the_last(monkeypatch):
     assert kept == second != first
 
 
+def test_the_result_and_the_progress_show_the_last_evaluation_beside_the_best(monkeypatch, capsys):
+    scores = iter([Score(5.0, 0.0, 0.5), Score(2.0, 0.0, 0.25), Score(-7.0, 0.0, 0.0)])
+    monkeypatch.setattr(Training, "_score", lambda *_: next(scores))
+    result = workflows.train("Pendulum-v1", config=config("eval_every = 160"), steps=400, out="run")
+    assert [line.partition(" s, ")[2] for line in capsys.readouterr().err.splitlines()] == [
+        "160 steps: return 5.0, success 50%",
+        "320 steps: return 2.0, success 25% (best: return 5.0, success 50%)",
+        "400 steps: return -7.0, success 0% (best: return 5.0, success 50%)",
+    ]
+    for shown in (result, workflows.train("Pendulum-v1", out="run", resume=True)):
+        assert (shown["return_mean"], shown["success_rate"]) == (5.0, 0.5)
+        assert (shown["last_return_mean"], shown["last_success_rate"]) == (-7.0, 0.0)
+
+
+@pytest.mark.parametrize("target", ["furuta", "Pendulum-v1"])
+def test_resuming_writes_the_kept_policy_again_if_it_is_missing_cut_or_another(target, monkeypatch):
+    score, bonuses = Training._score, iter([0.0, 1e6])
+    monkeypatch.setattr(Training, "_score", lambda *given: replace(score(*given), return_mean=next(bonuses, 0.0)))
+    workflows.train(target, config=config("envs = 4"), steps=8, seed=1, out="other")
+    workflows.train(target, config=config("envs = 4\neval_every = 100\neval_share = 99"), steps=200, out="run")
+    path = Path("run/policy.onnx")
+    whole = path.read_bytes()
+    for damaged in (None, b"", whole[: len(whole) // 2], Path("other/policy.onnx").read_bytes()):
+        path.unlink() if damaged is None else path.write_bytes(damaged)
+        result = workflows.train(target, out="run", resume=True)
+        assert (result["steps"], result["return_mean"]) == (200, 1e6)
+        assert Path(result["policy"]).read_bytes() == whole
+
+
 def test_a_nan_stops_training_at_once_and_the_last_good_checkpoint_stays():
     with pytest.raises(Fault, match="Poisoned-v0 returned a NaN or infinite reward") as raised:
         workflows.train(f"{PREFIX}Poisoned-v0", config=config("envs = 2\ncheckpoint_s = 0.05"), steps=9999, out="run")
