@@ -154,8 +154,10 @@ class Steps:
         # The commands before and after a stretch of lost ones show on time. On a board that merely reports its
         # outputs late, or limits them, they would not. Beyond the ends of these rows, the worst is assumed.
         on_time = np.concatenate([[True], shown, [True]])
+        # A drive's watchdog ends any longer stretch, so that one is a bus that does not report its outputs.
+        longest = np.inf if spec.positional.any() else spec.bus.watchdog_ms / 1000 * spec.rate_hz + 1
         lost = np.zeros(len(self), dtype=bool)
         edges = np.flatnonzero(np.diff(np.concatenate([[False], stuck, [False]])))
         for first, after_last in edges.reshape(-1, 2):
-            lost[first:after_last] = on_time[first] and on_time[after_last + 1]
+            lost[first:after_last] = on_time[first] and on_time[after_last + 1] and after_last - first <= longest
         return lost

@@ -38,8 +38,8 @@ def test_no_transition_spans_a_dropped_tick_a_lost_write_or_a_reset(furuta, poli
 
 
 def wobble(obs):
-    """Never the same command twice running."""
-    return np.where(obs[:, 5:6] > 0, -1.0, 1.0) * (1 + np.abs(obs[:, 5:6])) % 1.7 - 0.85 - obs[:, :1]
+    """Never the same command twice running, and the arm stays near the middle."""
+    return (obs[:, 5:6] + 1.3) % 1.7 - 0.85 - obs[:, :1]
 
 
 @pytest.mark.parametrize("ticks", [{100, 101}, {100, 101, 102, 103}, {100, 102, 103}])
@@ -51,13 +51,14 @@ def test_no_transition_holds_one_of_several_lost_writes(furuta, ticks):
     assert {row.tick for row in bench.rows if row.phase == Phase.POLICY} - used == ticks
 
 
-def test_a_board_that_limits_its_outputs_loses_no_steps(furuta):
+@pytest.mark.parametrize("limit", [3.0, 0.0])
+def test_a_board_that_limits_its_outputs_or_reports_none_loses_no_steps(furuta, limit):
     bench = Bench(furuta)
     bench.episode(lambda obs: np.array([[4.0]]), act_within_s=4.0)
     before = len(bench.steps().transitions(furuta).row)
     for row in bench.rows:
-        row.in_force = [min(row.in_force[0], 3.0)]
-    assert sum(row.in_force == [3.0] for row in bench.rows) > 3
+        row.in_force = np.clip(row.in_force, -limit, limit).tolist()
+    assert sum(row.in_force == [limit] for row in bench.rows) > 3
     assert len(bench.steps().transitions(furuta).row) == before
 
 
