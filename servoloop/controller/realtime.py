@@ -18,11 +18,11 @@ BUCKET = 1.02
 
 
 @contextmanager
-def real_time_priority() -> Iterator[bool]:
+def real_time_priority(priority: int = PRIORITY) -> Iterator[bool]:
     """Give this thread SCHED_FIFO where that is allowed, and yield whether it was."""
     try:
         before = os.sched_getscheduler(0), os.sched_getparam(0)
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(PRIORITY))
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
     except (OSError, AttributeError):
         before = None
     try:

@@ -29,7 +29,7 @@ LINK_BAUDS = (1_000_000, 500_000, 250_000, 115_200)
 FACTORY_ID, MAX_ID = 1, 252
 
 OpenWire = Callable[[int], AbstractContextManager[Wire]]
-"""Opens the port at a baud rate."""
+"""Gives the port at a baud rate."""
 
 
 @dataclass

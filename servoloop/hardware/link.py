@@ -1,6 +1,7 @@
 """The host's side of the Link protocol, as a Plant."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -34,8 +35,12 @@ class LinkPlant:
         clock: Clock,
         check: Callable[[], None] = lambda: None,
         calibration: Calibration | None = None,
+        handover: dict[str, Any] | None = None,
     ) -> None:
-        """Greet the board, refuse the wrong one, and leave it disarmed. `check` may raise to give up waiting."""
+        """Greet the board, refuse the wrong one, and leave it disarmed. `check` may raise to give up waiting.
+
+        Given another process's `handover`, carry on with the board as it is instead. An empty one serves to disarm.
+        """
         self._spec, self._wire, self._clock = spec, wire, clock
         self._layout = Layout(len(spec.sensors), len(spec.actuators))
         self._decoder = Decoder(self._layout)
@@ -46,15 +51,17 @@ class LinkPlant:
         self._armed = False
         self._silence = Silence(clock, spec.period_s)
         self.calibrate(calibration or Calibration.neutral(spec))
-        try:
-            self._greet(check)
-            micros, found, *rest = self._confirmed(Kind.DISARM, HELLO_S)
-        except PlantFault as fault:
-            raise InputError(str(fault)) from fault
-        self._micros, self._counts = micros, rest[: len(spec.sensors)]
-        self._time_s, self._zero = 0.0, np.zeros(len(spec.sensors))
-        self._forgiven, self._heard_at = found, clock.now()
-        self.notes = [f"before this run, {cause}" for bit, cause in CAUSES.items() if found & bit]
+        self._time_s, self._zero, self._forgiven = 0.0, np.zeros(len(spec.sensors)), 0
+        self.notes: list[str] = []
+        if handover is None:
+            self._connect(check)
+        else:
+            self._take_over(handover)
+
+    def handover(self) -> dict[str, Any]:
+        """What another process needs to read and drive this board as this one does, as JSON."""
+        scales = {"per_count": self._per_count.tolist(), "signs": self._signs.tolist(), "zero": self._zero.tolist()}
+        return scales | {"counts": self._counts, "micros": self._micros, "time_s": self._time_s}
 
     def read(self) -> Readings | None:
         reply = self._ask(Kind.READ, self._silence.deadline())
@@ -106,6 +113,24 @@ class LinkPlant:
     def answers(self, within_s: float) -> bool:
         """Whether one READ, never repeated, is answered."""
         return self._ask(Kind.READ, self._clock.now() + within_s, repeat_s=np.inf) is not None
+
+    def _take_over(self, handover: dict[str, Any]) -> None:
+        self._wire.send(b"\0")  # Ends any frame that the other process left half sent.
+        self._wire.receive(-1.0)
+        if handover:
+            self._per_count, self._signs, self._zero = (np.array(handover[k]) for k in ("per_count", "signs", "zero"))
+            self._counts, self._micros, self._time_s = (handover[k] for k in ("counts", "micros", "time_s"))
+            self._armed, self._heard_at = True, -np.inf
+
+    def _connect(self, check: Callable[[], None]) -> None:
+        try:
+            self._greet(check)
+            micros, found, *rest = self._confirmed(Kind.DISARM, HELLO_S)
+        except PlantFault as fault:
+            raise InputError(str(fault)) from fault
+        self._micros, self._counts = micros, rest[: len(self._spec.sensors)]
+        self._forgiven, self._heard_at = found, self._clock.now()
+        self.notes = [f"before this run, {cause}" for bit, cause in CAUSES.items() if found & bit]
 
     def _greet(self, check: Callable[[], None]) -> None:
         spec, give_up_at = self._spec, self._clock.now() + HELLO_S

@@ -1,6 +1,6 @@
 """`doctor`."""
 
-from contextlib import closing
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,10 +8,11 @@ from typing import Any
 from serial.tools.list_ports import comports
 
 from servoloop.controller.realtime import real_time_priority
+from servoloop.core.errors import InputError
 from servoloop.hardware.buses import require_bus
 from servoloop.hardware.calibration import Calibration
 from servoloop.hardware.examination import Examination, Findings
-from servoloop.hardware.wire import SerialWire
+from servoloop.hardware.wire import Wire
 from servoloop.robots import find_robot
 from servoloop.workflows.session import NOT_CALIBRATED, Session, needs_calibration, session
 
@@ -42,8 +43,16 @@ def run_doctor(name: str | Path, port: str | None, calibration: str | Path | Non
 
 def _examine(opened: Session, port: str, calibration: Calibration | None) -> Findings:
     spec, check = opened.robot.spec, opened.stop.check
-    with real_time_priority() as real_time:
-        found = Examination(spec, lambda baud: closing(SerialWire(port, baud)), opened.clock, check).run(calibration)
+    try:
+        with opened.holding(port) as wire, real_time_priority() as real_time:
+
+            def at_rate(baud: int) -> AbstractContextManager[Wire]:
+                wire.set_baud(baud)
+                return nullcontext(wire)
+
+            found = Examination(spec, at_rate, opened.clock, check).run(calibration)
+    except InputError as error:
+        return Findings(problems=[str(error)])
     if not real_time:
         found.notes.append("real-time priority is not allowed. Add `USER - rtprio 20` to /etc/security/limits.conf")
     # Opening the port has already asked for low latency, so a timer that is still long has refused.

@@ -1,20 +1,19 @@
 """Session: all that surrounds the loop on a robot, set up in a safe order and taken down in reverse."""
 
 import shutil
-import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from servoloop.controller.keeper import Kept, start_keeper
 from servoloop.controller.loop import Loop
 from servoloop.controller.realtime import real_time_priority
 from servoloop.controller.recorder import Recorder
 from servoloop.controller.remote import RemoteDriver
 from servoloop.controller.status import StatusLine
+from servoloop.controller.watchdog import StopWatchdog, Stuck
 from servoloop.controller.zero import find_zero
 from servoloop.core.child import Child
 from servoloop.core.clock import WallClock
@@ -22,7 +21,7 @@ from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError
 from servoloop.core.plant import Plant
 from servoloop.core.robot import Robot
 from servoloop.core.run import Run
-from servoloop.core.signals import ENDING, deferred_signals
+from servoloop.core.signals import STOPPING, deferred_signals
 from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.steps import Row, columns
 from servoloop.core.target import Target
@@ -79,10 +78,10 @@ class Session:
     For a robot on another computer, call `record_into` and then `reach`.
     """
 
-    def __init__(self, robot: Robot, stack: ExitStack) -> None:
-        self.robot, self._stack = robot, stack
-        # Ctrl-Z would suspend the loop with the motor driven, so it stops the run like the others.
-        self.stop = stack.enter_context(deferred_signals((*ENDING, signal.SIGTSTP)))
+    def __init__(self, robot: Robot, stack: ExitStack, result: Callable[["Session"], dict[str, Any]]) -> None:
+        self.robot, self._stack, self._result = robot, stack, result
+        self.stop = stack.enter_context(deferred_signals(STOPPING))
+        self._watchdog: StopWatchdog | None = None
         self.status = StatusLine()
         stack.callback(self.status.close)
         self.run: Run | None = None
@@ -106,9 +105,24 @@ class Session:
         return emulator.wait_until_ready(self.stop)
 
     def open_wire(self, port: str) -> SerialWire:
-        wire = SerialWire(self.locate(port), self.robot.spec.bus.baud)
-        self._stack.callback(wire.close)
-        return wire
+        """For the rest of the session."""
+        return self._stack.enter_context(self.holding(self.locate(port)))
+
+    @contextmanager
+    def holding(self, device: str) -> Iterator[SerialWire]:
+        """Open a device, and keep other programs off it. The watchdog lets them back in if this process is killed."""
+        with (
+            closing(SerialWire(device, self.robot.spec.bus.baud)) as wire,
+            closing(StopWatchdog(self.robot.spec, wire)) as self._watchdog,
+        ):
+            yield wire
+
+    def watch(self, plant: Plant) -> Plant:
+        """The plant on the open wire, as it must be driven: the watchdog stops it if this process sticks or dies."""
+        assert self._watchdog
+        self._watchdog.child.wait_until_ready(self.stop)
+        self.checks.append(self._watchdog.child.check)
+        return self._watchdog.watch(plant, lambda: self._result(self))
 
     def find_calibration(self, port: str, given: str | Path | None) -> Calibration | None:
         """The file that the robot file names describes the owner's build, which the emulator is not."""
@@ -116,9 +130,9 @@ class Session:
 
     def connect(self, port: str, calibration: str | Path | None = None) -> None:
         build = self.find_calibration(port, calibration)
-        self._wire, self._emulated = self.open_wire(port), is_emulator(port)
+        wire = self.open_wire(port)
         self._lacks_calibration = needs_calibration(self.robot, port, build)
-        self._plant = open_plant(self.robot.spec, self._wire, self.clock, self.stop.check, build)
+        self._plant = open_plant(self.robot.spec, wire, self.clock, self.stop.check, build)
         for note in self._plant.notes:
             self.status.say(f"note: {note}")
 
@@ -147,12 +161,7 @@ class Session:
         """Every route to a driven robot passes here. With `arms` false, the loop may only read."""
         if arms and self._lacks_calibration:
             raise InputError(f"{NOT_CALIBRATED}.")
-        plant: Plant = self._plant
-        # An emulator of our own ends with this process, and leaves nothing to stop.
-        if arms and self.robot.spec.bus.kind in SERVO_BUSES and not self._emulated:
-            keeper = start_keeper(self.robot.spec, self._wire.name)
-            self.start(keeper, 2.0)
-            plant = Kept(plant, keeper)
+        plant = self.watch(self._plant)
         self.real_time = self._stack.enter_context(real_time_priority())
         if arms:
             find_zero(self.robot.spec, self._plant, self.clock, self._check)
@@ -192,7 +201,28 @@ class Session:
 
         return finish
 
+    @contextmanager
+    def supervising(self) -> Iterator[None]:
+        """Around the work of a session, which the watchdog may break into. Taking it down has no time limit."""
+        try:
+            try:
+                yield
+            finally:
+                if self._watchdog:
+                    self._watchdog.stand_down()
+        except Stuck as stuck:
+            if not (self._watchdog and self._watchdog.has_stopped_the_robot):
+                self.stop.check()
+            raise Fault(str(stuck)) from None
+        if self._watchdog and self._watchdog.has_stopped_the_robot:
+            raise self._watchdog.fault()
+
     def _check(self) -> None:
+        if self._watchdog:
+            if self.loop:
+                ticks = self.loop.ticks
+                self._watchdog.update(ticks.steps, can_brake=not (ticks.unchecked or ticks.stepper.guard.trips[0]))
+            self._watchdog.beat()
         self.stop.check()
         self._recorder.check()
         for check in self.checks:
@@ -214,10 +244,10 @@ class Session:
 def session(robot: Robot, result: Callable[[Session], dict[str, Any]]) -> Iterator[Session]:
     """Whatever ends the block early comes out as a ServoloopError that carries `result`."""
     stack = ExitStack()
-    opened, ending = Session(robot, stack), {}
+    opened, ending = Session(robot, stack, result), {}
     try:
         try:
-            with stack:
+            with stack, opened.supervising():
                 yield opened
             opened.stop.check()
         except ServoloopError:

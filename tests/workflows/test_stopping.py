@@ -59,10 +59,21 @@ def test_the_motor_is_off_when_the_terminal_closes(rig, deploy):
 def test_after_sigkill_the_watchdog_stops_the_motor_no_orphan_stays_and_the_steps_are_kept(rig, deploy):
     process = deploy(writes=120)
     recorder = child_of(process, "recorder")
+    watchdog = child_of(process, "watchdog")
+    process.kill()
+    assert rig.wait_until_off() == HOST
+    wait_for(lambda: has_ended(recorder) and has_ended(watchdog))
+    assert workflows.log("out")["steps"] >= rig.board.count(Kind.WRITE) - 2
+
+
+def test_with_our_watchdog_killed_too_the_boards_own_stops_the_motor(rig, deploy):
+    process = deploy()
+    watchdog = child_of(process, "watchdog")
+    os.kill(watchdog, signal.SIGSTOP)
+    process.send_signal(signal.SIGSTOP)
+    os.kill(watchdog, signal.SIGKILL)
     process.kill()
     assert rig.wait_until_off() == WATCHDOG
-    wait_for(lambda: has_ended(recorder))
-    assert workflows.log("out")["steps"] >= rig.board.count(Kind.WRITE) - 2
 
 
 def test_killing_the_recorder_too_loses_under_a_second(rig, deploy):
