@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from servoloop.controller.loop import Loop
@@ -10,7 +11,9 @@ from servoloop.controller.realtime import real_time_priority
 from servoloop.core.plant import PlantFault
 from servoloop.core.steps import Phase
 from servoloop.hardware.link import LinkPlant
-from servoloop.sim.emulator.line import Lockstep
+from servoloop.sim.emulator.board import Board
+from servoloop.sim.emulator.line import Line, Lockstep
+from servoloop.sim.emulator.preset import LinkFaults, Preset
 from servoloop.sim.emulator.server import PtyServer
 from tests.firmware.pendulum import Pendulum
 
@@ -40,7 +43,7 @@ def test_an_exported_policy_swings_up_and_balances_with_deploy_over_a_pty(cli, t
     assert pendulum.longest_upright_s > 2
     assert pendulum.rig.hardest_strike == 0
     uno = pendulum.uno
-    assert uno.pins.is_off
+    assert uno.pins.is_braking
     # Neither watchdog fired, and not one edge of the whole run was lost.
     uno.run(0.002)
     counts = (pendulum.rig.values() / pendulum.per_count).round().tolist()
@@ -68,5 +71,31 @@ def test_the_host_names_what_stopped_the_board_and_does_not_arm_it_again(furuta,
     with pytest.raises(PlantFault, match=cause):
         loop.episode(policy.act, Phase.POLICY, 0)
     clock.sleep_until(clock.now() + 0.2)
-    assert uno.pins.is_off
-    assert all(pins.is_off for pins in uno.history if pins.since_s > upset_s[0] + 0.035)
+    assert uno.pins.is_braking if cause == "stop switch" else uno.pins.is_off
+    assert uno.pins.since_s < upset_s[0] + 0.04
+
+
+@pytest.mark.parametrize("stop", ["never armed", "disarm", "watchdog", "stop switch", "reset"])
+def test_a_stopped_arm_coasts_as_far_in_the_emulator_as_on_the_firmware(furuta, pendulum, stop):
+    board, uno, travels = Board(furuta, Preset()), pendulum.uno, []
+    upsets = {
+        "stop switch": (lambda: uno.set_switch(pressed=True), board.press_stop_switch),
+        "reset": (uno.reset, board.reboot),
+    }
+    for line, upset in zip((pendulum, Line(board, LinkFaults())), upsets.get(stop, (None, None)), strict=True):
+        clock, rig = Lockstep(line), line.board.rig
+        plant = LinkPlant(furuta.spec, clock, clock)
+        if stop != "never armed":
+            plant.arm()
+        if stop == "disarm":
+            plant.disarm()
+        if upset:
+            upset()
+        clock.sleep_until(clock.now() + 0.15)
+        rig.data.qvel[0] = 2.0
+        clock.sleep_until(clock.now() + 1)
+        travels.append(rig.data.qpos[0])
+    # The first-order solution, with the arm's damping alone or with the shorted motor's too.
+    rate = (2.7e-4 + 2.1e-4 * (stop not in ("never armed", "reset"))) / 4.07e-4
+    assert travels[0] == pytest.approx(2 / rate * (1 - np.exp(-rate)), rel=0.06)
+    assert travels[1] == pytest.approx(travels[0], rel=0.01)

@@ -20,12 +20,19 @@ def driving(uno):
     return uno
 
 
-def stays_off(uno):
-    """Whether the pins are off, and do not stir at a WRITE."""
+def ignores_a_write(uno):
     before = uno.pins
     uno.write(8192)
     uno.run(0.01)
-    return before.is_off and uno.pins is before
+    return uno.pins is before
+
+
+def stays_off(uno):
+    return uno.pins.is_off and ignores_a_write(uno)
+
+
+def stays_braking(uno):
+    return uno.pins.is_braking and ignores_a_write(uno)
 
 
 def test_the_bridge_is_off_at_every_instruction_from_power_on_until_it_is_armed(uno):
@@ -46,12 +53,17 @@ def test_a_reset_while_driving_lets_go_of_the_pins_and_comes_back_disarmed(drivi
     assert driving.read().status == 0
 
 
-def test_disarm_turns_the_bridge_off_and_arm_starts_from_zero(driving):
+def test_disarm_shorts_the_motor_and_arm_starts_from_zero(driving):
     assert driving.arm().output == 0
     assert driving.pins[1:] == (1, 0, 0)
     driving.write(-8192)
     assert driving.ask(Kind.DISARM).status == 0
-    assert stays_off(driving)
+    assert stays_braking(driving)
+
+
+def test_a_disarm_before_any_arming_leaves_the_bridge_off(uno):
+    assert uno.ask(Kind.DISARM).status == 0
+    assert all(pins.is_off for pins in uno.history)
 
 
 def test_the_pins_follow_the_output_up_to_five_volts_and_never_pass_it(uno):
@@ -68,14 +80,14 @@ def test_the_pins_follow_the_output_up_to_five_volts_and_never_pass_it(uno):
 
 
 @pytest.mark.parametrize(("asked_ms", "ms"), [(5, 5), (100, 100), (65535, 1000)])
-def test_the_watchdog_turns_the_bridge_off_on_time_and_only_arm_undoes_that(uno, asked_ms, ms):
+def test_the_watchdog_shorts_the_motor_on_time_and_only_arm_undoes_that(uno, asked_ms, ms):
     uno.arm(asked_ms)
     uno.write(-8192)
     began = uno.pins
     uno.run(ms / 1000 + 0.01)
     assert began.volts == -3
     assert ms - 0.05 < 1000 * (uno.pins.since_s - began.since_s) < ms + 1.1
-    assert stays_off(uno)
+    assert stays_braking(uno)
     assert uno.ask(Kind.DISARM).status == Status.WATCHDOG
     assert uno.arm().status == Status.ARMED
     uno.write(8192)
@@ -108,23 +120,26 @@ def test_a_flood_of_anything_but_writes_neither_feeds_the_watchdog_nor_delays_it
     uno.write(8192)
     began = uno.pins
     uno.talk((traffic * 2000)[:7000])
-    assert uno.pins.is_off
+    assert uno.pins.is_braking
     assert 0.0499 < uno.pins.since_s - began.since_s < 0.052
     assert uno.resets == 0
 
 
 @pytest.mark.parametrize("held_s", [2e-6, 0.01])
-def test_the_stop_switch_cuts_the_drive_within_microseconds_and_latches(driving, held_s):
+def test_the_stop_switch_shorts_the_motor_within_microseconds_and_latches(driving, held_s):
     pressed_s, seen = driving.time_s, len(driving.history)
     driving.set_switch(pressed=True)
     driving.run(held_s)
     driving.set_switch(pressed=False)
     driving.run(0.001)
     assert driving.history[seen].since_s - pressed_s < 15e-6
-    assert all(pins.enable == 0 for pins in driving.history[seen:])
-    assert stays_off(driving)
+    assert all(pins.is_braking for pins in driving.history[seen:])
+    assert stays_braking(driving)
     assert driving.read().status == Status.STOP_SWITCH
     assert driving.arm().status == Status.ARMED
+    assert all(pins.is_braking for pins in driving.history[seen:])
+    driving.write(8192)
+    assert driving.pins.volts == 3
 
 
 def test_no_moment_of_a_write_can_undo_the_stop_switch(uno):
@@ -134,10 +149,10 @@ def test_no_moment_of_a_write_can_undo_the_stop_switch(uno):
         uno.run(delay_us * 1e-6)
         uno.set_switch(pressed=True)
         uno.run(20e-6)
-        assert uno.pins.enable == 0
+        assert uno.pins.is_braking
         seen = len(uno.history)
         uno.run(500e-6)
-        assert not any(pins.enable for pins in uno.history[seen:])
+        assert len(uno.history) == seen
         uno.set_switch(pressed=False)
         uno.run(100e-6)
 
@@ -173,4 +188,4 @@ def test_the_stop_switch_works_in_a_hung_sketch(driving):
     driving.hang(interrupts=True)
     driving.set_switch(pressed=True)
     driving.run(15e-6)
-    assert (driving.pins.enable, driving.resets) == (0, 0)
+    assert (driving.pins.is_braking, driving.resets) == (True, 0)

@@ -38,6 +38,8 @@ typedef struct {
 
 static int word(const uint8_t *data, int address) { return data[address] | data[address + 1] << 8; }
 
+static int waveform(const uint8_t *data) { return (data[TCCR1A] & 3) | (data[TCCR1B] >> 1 & 12); }
+
 static double level(const uint8_t *data, int port, int bit) {
   return data[port + 1] >> bit & 1 ? data[port + 2] >> bit & 1 : FLOATING;
 }
@@ -47,8 +49,8 @@ static double level(const uint8_t *data, int port, int bit) {
 static double duty(const uint8_t *data, int bit, int compare_shift, int compare) {
   const int output_mode = data[TCCR1A] >> compare_shift & 3, top = word(data, ICR1);
   if (level(data, PINB, bit) == FLOATING || output_mode == 0) return level(data, PINB, bit);
-  const int waveform = (data[TCCR1A] & 3) | (data[TCCR1B] >> 1 & 12), is_running = data[TCCR1B] & 7;
-  if (waveform != 10 || output_mode != 2 || !is_running || word(data, compare) >= top) return 1;
+  const int is_running = data[TCCR1B] & 7;
+  if (waveform(data) != 10 || output_mode != 2 || !is_running || word(data, compare) >= top) return 1;
   return (double)word(data, compare) / top;
 }
 
@@ -68,7 +70,11 @@ void uno_set_pin(uno_t *uno, int name, int bit, int value) {
   uno->levels[port] = (uno->levels[port] & ~mask) | value << bit;
   avr_ioport_external_t outside = {.name = name, .mask = uno->driven[port], .value = uno->levels[port]};
   avr_ioctl(uno->avr, AVR_IOCTL_IOPORT_SET_EXTERNAL(name), &outside);
+  // D8 is also Timer1's capture pin. The chip disconnects it while ICR1 is the timer's top, and simavr does not.
+  uint8_t top[2];
+  memcpy(top, uno->avr->data + ICR1, sizeof top);
   avr_raise_irq(avr_io_getirq(uno->avr, AVR_IOCTL_IOPORT_GETIRQ(name), bit), value);
+  if (waveform(uno->avr->data) == 10) memcpy(uno->avr->data + ICR1, top, sizeof top);
 }
 
 static void show_encoder(uno_t *uno, int index) {

@@ -35,6 +35,11 @@ class Pins(NamedTuple):
     def is_off(self):
         return max(self.enable, self.in1, self.in2) <= 0
 
+    @property
+    def is_braking(self):
+        """The bridge is enabled with both inputs low, which shorts the motor."""
+        return self[1:] == (1, 0, 0)
+
 
 class State(NamedTuple):
     micros: int

@@ -17,6 +17,7 @@ class Board:
         """`report` hears of each arming, and of each disarming with its cause."""
         self.spec = spec = robot.spec
         self.rig = Rig(robot, preset)
+        self.rig.enable_bridges(False)  # As in the firmware, they are off from a reset until the first arming.
         self.layout = Layout(len(spec.sensors), len(spec.actuators))
         self.status = Status(0)
         self.outputs = (0,) * len(spec.actuators)
@@ -52,6 +53,7 @@ class Board:
     def reboot(self) -> None:
         """Its clock and its counts start again from zero."""
         self._disarm("reboot", Status(0))
+        self.rig.enable_bridges(False)
         self.status, self._reboot_after_s, self._deaf_until_s = Status(0), None, self.rig.time_s + REBOOT_S
         self._first_micros = -round(self._deaf_until_s * 1e6)
         self._first_counts = [-int(count) for count in np.rint(self.rig.values() / self._per_count)]
@@ -83,6 +85,7 @@ class Board:
         self._set_outputs((0,) * len(self.outputs))
         self.status = Status.ARMED
         self._watchdog_s, self._fed_s = min(max(watchdog_ms, 1), 1000) / 1000, self.rig.time_s
+        self.rig.enable_bridges(True)
         self.rig.note_arming()
         self._report("armed")
 

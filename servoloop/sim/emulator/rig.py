@@ -14,6 +14,8 @@ from servoloop.sim.model import Model
 from servoloop.sim.sensing import Sensing
 
 STEP_S = 0.001
+SPEED_TERM = 2
+"""Of an actuator's `biasprm`: the force for each unit of speed."""
 PAYLOAD, NO_MASS = "payload on ", 1e-9
 
 
@@ -40,16 +42,19 @@ class Rig:
         self.time_s, self._first_armed_s = 0.0, math.inf
         self.hardest_strike = 0.0
         """The highest speed at which a joint has been at one of its mechanical stops."""
+        self.strikes: dict[int, float] = {}
+        """The same for each drive's joint, by the actuator's index."""
         self._controls, self._sensing, self._rng = model.controls(), Sensing(model, 1), np.random.default_rng(0)
         mujoco.mj_forward(model.mj, self.data)
         self._sensing.restart(np.arange(1), self.data.sensordata[None], self._rng)
         self._start = self.data.qpos.copy()
         self._cogging = [(model.position(joint), model.dof(joint), each) for joint, each in preset.cogging.items()]
         self._stops = [
-            (model.position(each.sensor), model.dof(each.sensor), each.travel.stops)
-            for each in robot.spec.actuators
+            (index, model.position(each.sensor), model.dof(each.sensor), each.travel.stops)
+            for index, each in enumerate(robot.spec.actuators)
             if each.travel and each.sensor
         ]
+        self.has_stops = bool(self._stops)
         self._coming: deque[tuple[float, Array]] = deque()
         spec = robot.spec
         self._is_servo, servos = spec.positional, [each for each in spec.actuators if each.mode == "position"]
@@ -61,6 +66,8 @@ class Rig:
         self._gains, self._biases = model.mj.actuator_gainprm[self._servos], model.mj.actuator_biasprm[self._servos]
         self._goals, self._targets = self.data.qpos[self._shafts], self.data.qpos[self._shafts]
         self._powered = np.ones(len(servos), dtype=bool)
+        self._drives = [model.find("actuator", each.name) for each in spec.actuators if each.mode == "drive"]
+        self._back_emf = model.mj.actuator_biasprm[self._drives, SPEED_TERM]
 
     def values(self) -> Array:
         """[sensors], before they are rounded to counts."""
@@ -86,6 +93,10 @@ class Rig:
         """[actuators]: a drive's volts, torque or force, and a servo's goal."""
         felt = np.sign(commands) * np.maximum(np.abs(commands) - self._preset.dead_band * ~self._is_servo, 0)
         self._coming.append((self.time_s + self._preset.delay_ms / 1000, felt))
+
+    def enable_bridges(self, enabled: bool) -> None:
+        """An enabled H-bridge shorts an undriven motor, whose back-EMF then brakes it. A disabled one lets it coast."""
+        self.model.mj.actuator_biasprm[self._drives, SPEED_TERM] = self._back_emf * enabled
 
     def power(self, powered: Mask) -> None:
         """Turn each servo's torque on or off, after its goal was given. They start on."""
@@ -125,9 +136,10 @@ class Rig:
         self.time_s += self.step_s
         if self._unloaded and self.time_s >= self._preset.payload_after_s:
             self._load()
-        for position, dof, (low, high) in self._stops:
+        for index, position, dof, (low, high) in self._stops:
             if not low < data.qpos[position] < high:
-                self.hardest_strike = max(self.hardest_strike, abs(float(data.qvel[dof])))
+                self.strikes[index] = max(self.strikes.get(index, 0.0), abs(float(data.qvel[dof])))
+                self.hardest_strike = max(self.hardest_strike, self.strikes[index])
 
     def _load(self) -> None:
         while self._unloaded:

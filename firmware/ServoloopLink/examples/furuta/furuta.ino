@@ -24,6 +24,8 @@ constexpr uint8_t kEncoderPins = 3 << kArmShift | 3 << kPendulumShift;
 constexpr uint8_t kEnablePin = _BV(PD7);
 constexpr uint8_t kStopPin = _BV(PB0);
 constexpr uint8_t kPwmPins = _BV(PB1) | _BV(PB2);
+// Timer1 with its two pins connected, and with both left to PORTB, which holds them low.
+constexpr uint8_t kPulsing = _BV(COM1A1) | _BV(COM1B1) | _BV(WGM11), kBothLow = _BV(WGM11);
 
 servoloop::Quadrature arm, pendulum;
 volatile bool stop_opened = false;
@@ -34,9 +36,9 @@ ISR(PCINT2_vect) {
   pendulum.update(lines >> kPendulumShift);
 }
 
-// Either edge means that the switch has been open. The bridge goes off here, whatever loop() is doing.
+// Either edge means that the switch has been open. The drive ends here, whatever loop() is doing.
 ISR(PCINT0_vect) {
-  PORTD &= ~kEnablePin;
+  TCCR1A = kBothLow;
   stop_opened = true;
 }
 
@@ -65,13 +67,15 @@ struct Furuta {
   }
 
   // Between pulses both inputs are low and the winding is shorted, so the mean voltage is linear in the duty.
+  // The bridge is enabled by the first arming and stays so: once disarmed, the shorted winding brakes the motor.
   void drive(bool armed, const int16_t* outputs) {
     const int16_t output = outputs[0];
     // Rounded down, so that the cap holds at the pins.
     const uint16_t duty = static_cast<uint32_t>(abs(output)) * kPwmTop >> 15;
     // Atomic, so that this cannot undo what the stop switch's interrupt has just done.
     ATOMIC_BLOCK(ATOMIC_RESTORESTATE) {
-      if (!armed) PORTD &= ~kEnablePin;
+      const bool driving = armed && !stop_opened;
+      if (!driving) TCCR1A = kBothLow;
       if (output < 0) {
         OCR1A = 0;
         OCR1B = duty;
@@ -79,7 +83,10 @@ struct Furuta {
         OCR1B = 0;
         OCR1A = duty;
       }
-      if (armed && !stop_opened) PORTD |= kEnablePin;
+      if (driving) {
+        TCCR1A = kPulsing;
+        PORTD |= kEnablePin;
+      }
     }
   }
 };
@@ -94,7 +101,7 @@ void setup() {
 
   // Timer1: phase-correct PWM up to ICR1, in which a duty of zero gives no pulse at all.
   TCCR1B = 0;
-  TCCR1A = _BV(COM1A1) | _BV(COM1B1) | _BV(WGM11);
+  TCCR1A = kBothLow;
   TCCR1B = _BV(WGM13);
   TCNT1 = 0;
   ICR1 = kPwmTop;

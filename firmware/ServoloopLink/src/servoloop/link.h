@@ -17,7 +17,8 @@ constexpr int16_t output_for(double limit, double supply) {
 //   uint32_t now_us();                               may wrap
 //   bool stop_pressed();                             held now, or pressed since the last call
 //   void sample(int32_t* counts);
-//   void drive(bool armed, const int16_t* outputs);  the outputs are capped, and zero unless armed
+//   void drive(bool armed, const int16_t* outputs);  the outputs are capped, and zero unless armed. Zero
+//                                                    should short the motor, which brakes it
 //   int receive();                                   the next byte, or -1; never waits
 //   void send(const uint8_t* bytes, uint8_t size);
 template <class Robot>
