@@ -1,79 +1,173 @@
-"""A gentle test of a drive's wiring. With a reversed motor the Guard's braking would be a drive, and with a dead
-encoder it would never come, so both must be found before a policy acts."""
+"""The wiring check: gentle pushes that show which way a drive moves its joint, and the loads that swing from it.
+
+With a reversed motor the Guard's braking would be a drive, with a dead encoder it would never come, and with a load's
+encoder reversed the reset would pump the swing. A drive passes only once the readings have shown that none is so.
+"""
 
 import math
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
+from servoloop.controller.direction import drive_direction, load_direction
+from servoloop.controller.trace import Trace
 from servoloop.core.arrays import Array
 from servoloop.core.channels import GENTLE_SHARE
 from servoloop.core.guard import FROZEN_COUNTS
 from servoloop.core.plant import PlantFault
 from servoloop.core.spec import RobotSpec
-from servoloop.core.stepper import Stepper
 
-LONGEST_S = 0.3
+LONGEST_PUSH_S = 0.3
 MARGIN_SHARE = 0.08
 """The joint has clearly moved once it has gone this share of its travel margin."""
-CALM_S, SETTLING_S = 0.06, 1.0
+SETTLING_S = 0.4
+ROCKS = ((0.06, 6.0), (0.1, 3.0), (0.08, 2.5), (0.12, 2.0), (0.06, 2.0), (0.1, 2.0))
+"""For each rocking in turn: the seconds of its first push, which differ so that no motion of the joint's own keeps in
+step, and how many times better one sign must then fit than the other. A short record may fit well by chance."""
 
 
 class Held(Exception):
-    """The joint did not clearly move, and a hand may be why."""
+    """The named joint did not clearly move, and a hand may be why."""
 
 
-def nudge(spec: RobotSpec, index: int, stepper: Stepper, may_be_held: bool = False) -> Iterator[Array]:
-    """Yields the action for each tick, and looks at the stepper's history after it."""
-    actuator, action = spec.actuators[index], np.zeros_like(stepper.applied)
-    assert actuator.travel and actuator.sensor
-    travel, sensor, least = actuator.travel, actuator.sensor, FROZEN_COUNTS * abs(spec.per_count[spec.driven[index]])
-    far = MARGIN_SHARE * travel.margin
-    # By then even the weakest rig shows that it moves. To push on would be to drive blind.
-    blind_s = travel.delay_ms / 1000 + 3 * math.sqrt(least / (GENTLE_SHARE * travel.deceleration))
+class WiringCheck:
+    """Of one drive with travel limits. `trace` must gain each new reading."""
 
-    def state() -> Array:
-        """The steady position and speed, and the raw reading."""
-        position, speed = stepper.guard.motion(stepper.history)
-        return np.array([position[0, index], speed[0, index], stepper.history.value(sensor)[0]])
+    def __init__(self, spec: RobotSpec, index: int, trace: Trace, may_be_held: bool = False) -> None:
+        self._spec, self._index, self._trace, self._may_be_held = spec, index, trace, may_be_held
+        self._actuator = actuator = spec.actuators[index]
+        assert actuator.travel
+        self._travel = travel = actuator.travel
+        self._least = FROZEN_COUNTS * abs(float(spec.per_count[spec.driven[index]]))
+        self._far = max(MARGIN_SHARE * travel.margin, 2 * self._least)
+        showing_s = math.sqrt(self._least / (GENTLE_SHARE * travel.deceleration))
+        # By then even the weakest rig shows that it moves. To push on would be to drive blind.
+        self._blind_ticks = self._ticks(min(travel.delay_ms / 1000 + 3 * showing_s, LONGEST_PUSH_S * 3))
+        # Any force of half a push's strength would move it in this time, even at the turning point of a swing.
+        self._still_ticks = max(3, round(min(4 * showing_s, SETTLING_S) * spec.rate_hz))
+        self._seen = 1
 
-    def has_gone_far(since: Array) -> bool:
-        return bool(np.abs(state() - since)[[0, 2]].min() >= far)
+    def actions(self) -> Iterator[Array]:
+        """Yields the action for each tick. Raises PlantFault or Held unless the wiring is right."""
+        for drive in self._drives():
+            action = np.zeros((1, len(self._spec.actuators)))
+            action[0, self._index] = drive
+            yield action
+            self._seen += 1
 
-    # A joint that a hand has just let go of falls, and that would pass for the motor's doing.
-    recent, calm = deque[float](maxlen=1 + math.ceil(CALM_S * spec.rate_hz)), False
-    for _ in range(math.ceil(SETTLING_S * spec.rate_hz)):
-        recent.append(state()[0])
-        if calm := len(recent) == recent.maxlen and max(recent) - min(recent) <= max(least, far / 4):
-            break
-        yield action.copy()
+    def _drives(self) -> Iterator[float]:
+        direction = 0
+        for rock_s, better in ROCKS:
+            if not direction and (yield from self._settle(SETTLING_S if self._seen == 1 else 0.0)):
+                direction = yield from self._push_from_rest()
+            else:
+                # The joint moves by itself, so only a fit can tell its own motion from the motor's doing.
+                yield from self._rock(rock_s)
+                direction = direction or drive_direction(self._spec, self._index, self._trace, self._seen, better)
+            if direction < 0:
+                raise PlantFault(f'reversed motor: "{self._actuator.name}" moves against its command. Run `calibrate`')
+            if direction and not self._unproven_loads():
+                return
+        raise self._cannot_tell(self._unproven_loads()[0] if direction else None)
 
-    start, ticks = state(), 0
-    way = 1.0 if not actuator.min or (actuator.max and start[0] < sum(travel.stops) / 2) else -1.0
-    action[0, index] = travel.nudge_share * (actuator.max if way > 0 else actuator.min)
-    while ticks * spec.period_s < (LONGEST_S if abs(state() - start)[2] > least else blind_s):
-        yield action
-        ticks += 1
-        if has_gone_far(start):
-            break
-    out, turned = way * (state() - start), state()
-    moved = abs(out[2]) > least
-    if moved and out[0] > 0:
-        return
-    # The same drive the other way takes back the speed. It also tells a wiring fault from other forces.
-    for _ in range(ticks):
-        yield -action
-        if not moved and has_gone_far(turned):
-            break
-    back, fell_back = way * (state() - turned), moved and out[0] <= -far
-    if fell_back and (out[1] < back[1] or (calm and not may_be_held)):
-        raise PlantFault(f'reversed motor: "{actuator.name}" moves against its command. Run `calibrate`')
-    if may_be_held:
-        raise Held(actuator.name)
-    free_the_other_way = not moved and abs(back[2]) > least and back[0] < 0
-    if not (fell_back or free_the_other_way):
+    def _settle(self, seconds: float) -> Generator[float, None, bool]:
+        """Wait undriven, for that long or while it does not move, and return whether the joint is at rest."""
+        waited = still_for = 0
+        # One that has been seen to move may only be pausing, and must stay still for longer.
+        while still_for < self._still_ticks * (1 if self._seen == still_for + 1 else 2):
+            yield 0.0
+            waited, still_for = waited + 1, still_for + 1
+            if np.ptp(self._positions(still_for + 1)) >= self._least:
+                if waited >= self._ticks(seconds):
+                    return False
+                still_for = 0
+        return True
+
+    def _push_from_rest(self) -> Generator[float, None, int]:
+        """1 or −1 as the joint follows its command or goes against it, and 0 if it moved too little to tell."""
+        drive, start, clear = self._inward_drive(), self._position(), max(self._least, 4 * self._wander())
+        ticks = yield from self._push(drive)
+        moved = (self._position() - start) * math.copysign(1, drive)
+        if moved > clear and not self._travel.sway:
+            return 1
+        # The same drive the other way takes back the speed, swings a load, or frees a joint that rests on a stop.
+        turned = self._position()
+        for _ in range(ticks):
+            yield -drive
+            if abs(moved) <= self._least and abs(self._position() - turned) >= self._far:
+                break
+        moved_back = (turned - self._position()) * math.copysign(1, drive)
+        if moved > clear:
+            return 1
+        if self._may_be_held and moved > -self._far:
+            raise Held(self._actuator.name)
+        if moved < -clear:
+            # A hand that lets go can drop the joint just then.
+            return 0 if self._may_be_held else -1
+        if abs(moved) > self._least:
+            return 0
+        if moved_back > self._least:
+            return int(moved_back > clear)
         raise PlantFault(
-            f'stall: "{actuator.name}" does not follow a nudge. It is jammed or reversed, or its encoder is dead. If '
-            'it is only stiff or heavy, raise its "travel.nudge_share"'
+            f'stall: "{self._actuator.name}" does not follow a nudge. It is jammed or reversed, or its encoder is dead.'
+            ' If it is only stiff or heavy, raise its "travel.nudge_share"'
         )
+
+    def _push(self, drive: float) -> Generator[float, None, int]:
+        """Until the joint has gone far, and return for how many ticks."""
+        start, ticks, gone = self._position(), 0, 0.0
+        while gone < self._far and ticks < (self._ticks(LONGEST_PUSH_S) if gone > self._least else self._blind_ticks):
+            yield drive
+            ticks, gone = ticks + 1, abs(self._position() - start)
+        return ticks
+
+    def _rock(self, seconds: float) -> Iterator[float]:
+        """Push, pull for twice as long, and push: whatever the sign, that leaves the joint as it was."""
+        drive, ticks = self._inward_drive(), self._ticks(seconds)
+        yield from [drive] * ticks + [-drive] * 2 * ticks + [drive] * ticks
+        yield from [0.0] * self._ticks(self._travel.delay_ms / 1000 - self._spec.period_s)
+
+    def _unproven_loads(self) -> list[str]:
+        unproven = []
+        for name, sway in self._travel.sway.items():
+            direction = load_direction(self._spec, self._index, name, self._trace, self._seen)
+            if direction * sway < 0 and not self._may_be_held:
+                raise PlantFault(
+                    f'reversed encoder: "{name}" swings the wrong way when "{self._actuator.sensor}" moves. Change '
+                    f'the sign of "{name}", or the signs of both "{self._actuator.sensor}" and "{self._actuator.name}".'
+                    " `calibrate` finds which"
+                )
+            if sway and direction * sway <= 0:
+                unproven.append(name)
+        return unproven
+
+    def _cannot_tell(self, load: str | None) -> Exception:
+        name = self._actuator.name
+        if self._may_be_held:
+            return Held(load or name)
+        if load is None:
+            return PlantFault(
+                f'cannot tell which way "{name}" turns, because its joint keeps moving by itself. Bring it to rest, '
+                'or raise its "travel.nudge_share"'
+            )
+        sensor = self._spec.sensor_names.index(load)
+        if np.ptp(self._trace.last(self._seen)[1][:, sensor]) < FROZEN_COUNTS * abs(self._spec.per_count[sensor]):
+            return PlantFault(f'dead encoder: "{load}" is shaken and does not move')
+        return PlantFault(f'cannot tell which way "{load}" swings when "{name}" moves. Let it swing freely')
+
+    def _inward_drive(self) -> float:
+        least, most = self._actuator.min, self._actuator.max
+        upward = not least or (most and self._position() < sum(self._travel.stops) / 2)
+        return self._travel.nudge_share * (most if upward else least)
+
+    def _wander(self) -> float:
+        return float(np.ptp(self._positions(self._still_ticks + 1)))
+
+    def _position(self) -> float:
+        return float(self._positions(1)[0])
+
+    def _positions(self, ticks: int) -> Array:
+        return self._trace.last(ticks)[1][:, self._spec.driven[self._index]]
+
+    def _ticks(self, seconds: float) -> int:
+        return max(0, math.ceil(seconds * self._spec.rate_hz - 1e-6))

@@ -5,7 +5,9 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
+from servoloop.controller.braking import longest_brake_s, plan_braking
 from servoloop.controller.realtime import Ticker
+from servoloop.controller.trace import Trace
 from servoloop.core.arrays import Array
 from servoloop.core.clock import Clock
 from servoloop.core.errors import Fault, describe
@@ -16,9 +18,7 @@ from servoloop.core.stepper import Stepper
 from servoloop.core.steps import Ending, Phase, Row
 
 BRAKE_S = 0.14
-"""How long a sudden stop brakes before it disarms. With no braking, a fast joint coasts into its stop."""
-LONGEST_BRAKE_S = 0.5
-"""A weak or laden joint that would still strike its stop is braked for up to this long."""
+"""How long a sudden stop brakes before it disarms, unless a joint would still strike its stop."""
 THE_ROBOT = np.ones(1, dtype=bool)
 
 
@@ -31,12 +31,15 @@ class Ticks:
         self._spec, self.stepper = robot.spec, Stepper(robot, 1)
         self._plant, self._clock, self._record, self._check = plant, clock, record, check
         self.ticker = Ticker(clock, robot.spec.period_s)
+        self.trace = Trace(robot.spec.rate_hz)
         self.steps = 0
         self.episodes_begun = 0
         self.armed_s = 0.0
         self._version = self._first_tick = 0
         self._armed = False
-        self.unchecked = [index for index, each in enumerate(robot.spec.actuators) if each.travel]
+        self.unchecked = self.stepper.guard.unchecked = [
+            index for index, each in enumerate(robot.spec.actuators) if each.travel
+        ]
         """The drives whose direction is still to be seen."""
         self.readings: Readings
         self._row: Row | None = None  # The last tick's, which waits for its outcome.
@@ -112,14 +115,15 @@ class Ticks:
             self.ticker.check()
         self.readings = readings
         self.stepper.restart(readings, THE_ROBOT)
+        self.trace.clear()
+        self.trace.add(self.stepper.history)
 
     def brake(self) -> None:
         """Oppose the motion until little is left. It runs none of the user's code."""
         stepper, began = self.stepper, self._clock.now() - self._spec.period_s / 2
-        while (spent_s := self._clock.now() - began) < LONGEST_BRAKE_S:
-            if spent_s > BRAKE_S and not stepper.guard.would_strike(stepper.history):
-                return
-            if (commands := stepper.guard.brake(stepper.history)) is None:
+        while (spent_s := self._clock.now() - began) < longest_brake_s(self._spec):
+            commands, is_done, would_strike = plan_braking(self._spec, stepper.history, self.trace)
+            if is_done or (spent_s > BRAKE_S and not would_strike):
                 return
             stepper.applied = commands
             self._plant.write(commands)
@@ -163,6 +167,7 @@ class Ticks:
         if not self.stepper.sense(readings):
             return False
         self.readings = readings
+        self.trace.add(self.stepper.history)
         return True
 
     def _raise_trip(self) -> None:

@@ -59,6 +59,8 @@ class Travel(Table):
     """What full reverse drive achieves on the weakest, heaviest rig."""
     delay_ms: NonNegative
     """The longest time from a reading to the effect of the command that answers it."""
+    max_strike: Positive | None = None
+    """The highest speed at which the joint may meet a stop. Without it, 2 rad/s or 1 m/s."""
     nudge_share: Annotated[Share, Field(gt=0)] = GENTLE_SHARE
     """Of the drive's limit, for the push that tests its wiring. A stiff or heavy joint needs more."""
     coast_per_s: NonNegative = 0.0

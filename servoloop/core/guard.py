@@ -15,8 +15,6 @@ STALE_READINGS = 3
 SHAKEN_SPEED = 4.0
 """No swinging load stays still while the speed of the joint that carries it ranges over this much."""
 SHAKEN_S = 0.3
-BRAKED_SHARE, URGENT_SHARE = 0.1, 0.6
-PENDING = 0.6
 
 
 class Trip(IntEnum):
@@ -49,11 +47,11 @@ class Guard:
                 for each in actuators
             ]
         ).T
-        coasting = [(t.coast_per_s, sum(t.stops) / 2) if (t := each.travel) else (0.0, 0.0) for each in actuators]
-        self._coast_per_s, self._middle = np.array(coasting).T
         sways = [each.travel.sway if each.travel else {} for each in actuators]
         self._sway = np.array([[sway.get(name, 0.0) for sway in sways] for name in spec.sensor_names])
         self._loads, self._carriers = np.nonzero(self._sway)
+        self.unchecked: list[int] = []
+        """Drives whose wiring is in doubt. Travel does not brake them, since that braking could be a drive."""
         self.trips = np.zeros(batch, dtype=np.int64)
         self._culprits = np.zeros(batch, dtype=np.int64)
         self._stale_for = np.zeros(batch)
@@ -73,19 +71,6 @@ class Guard:
         # A servo that has stalled stops pushing. Any other keeps its goal, or the arm would sag.
         held = np.where(self.trips[:, None] == Trip.STALL, history.values[:, -1, self._driven], last)
         return np.where(self.trips[:, None] == Trip.NONE, commands, held * self._servo)
-
-    def brake(self, history: History) -> Array | None:
-        """Commands that oppose the drives' motion, or None once little is left. They need neither task nor policy."""
-        needed, last = self._braking_needed(history), history.commands[:, -1]
-        pending = last * (self._brake_gain > 0)  # It may still be on its way, and would overshoot.
-        if (np.maximum(np.abs(needed), np.abs(pending)) < BRAKED_SHARE * self._full).all():
-            return None
-        return np.where(self._servo, last, _clip(needed + PENDING * (needed - pending), self._min, self._max))
-
-    def would_strike(self, history: History) -> bool:
-        """Whether a joint with stops is still so fast that it needs most of its drive to brake."""
-        fast = np.abs(self._braking_needed(history)) > URGENT_SHARE * self._full
-        return bool((fast & np.isfinite(self._highest)).any())
 
     def coast(self, history: History, applied: Array) -> Array:
         """Commands for a tick with no reading: no drive, unless a joint was last seen heading for a stop."""
@@ -147,11 +132,6 @@ class Guard:
         for name, array in self.state().items():
             array[...] = state[name]
 
-    def _braking_needed(self, history: History) -> Array:
-        """A joint left still beside a stop would be thrown into it by its load's sway, so it is left drifting away."""
-        position, speed = self.motion(history)
-        return np.asarray(-self._brake_gain * (speed + self._coast_per_s * (position - self._middle)))
-
     def _goals(self, speeds: Array, history: History) -> Array:
         """A limit only ever holds a goal back. One that starts outside them may come in, at its own pace."""
         last, position = history.commands[:, -1], history.values[:, -1, self._driven]
@@ -166,6 +146,8 @@ class Guard:
         # is already past the margin is halted there, not thrown back.
         most = np.maximum(self._full * (self._highest - rest) / self._taper, -self._brake_gain * np.maximum(speed, 0))
         least = np.minimum(self._full * (self._lowest - rest) / self._taper, -self._brake_gain * np.minimum(speed, 0))
+        if self.unchecked:
+            least[:, self.unchecked], most[:, self.unchecked] = -np.inf, np.inf
         return _clip(_clip(commands, least, most), self._min, self._max)
 
     def _trip(self, where: Mask, trip: Trip) -> None:

@@ -13,6 +13,7 @@ from servoloop.core.validation import AnyCase, Count, NonNegative, Positive, Ran
 MAX_CHANNELS = 48
 MAX_RATE_HZ = 2000
 OUTPUT_FULL_SCALE = 32767
+MAX_STRIKE_RAD_S, MAX_STRIKE_M_S = 2.0, 1.0
 SERVO_BUSES = ("feetech", "dynamixel")
 
 
@@ -166,6 +167,11 @@ class RobotSpec(Table):
     @cached_property
     def high(self) -> Array:
         return np.array([each.max_speed or each.max for each in self.actuators])
+
+    def max_strike(self, index: int) -> float:
+        """The highest speed at which that actuator's joint may meet a mechanical stop."""
+        travel, unit = self.actuators[index].travel, self.sensors[self.driven[index]].unit
+        return (travel and travel.max_strike) or (MAX_STRIKE_M_S if unit == "m" else MAX_STRIKE_RAD_S)
 
     def to_outputs(self, commands: Array) -> Array:
         """Commands as the wire's integers, rounded toward zero so that no bound is passed."""

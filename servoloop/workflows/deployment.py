@@ -67,8 +67,10 @@ def run_deploy(
         loop = opened.take_control(arms=not settings.shadow)
         if settings.shadow:
             loop.shadow(policy.act, min(seconds, wanted * robot.spec.episode.seconds))
-        while not settings.shadow and len(loop.finished) < wanted and loop.ticks.armed_s < seconds:
-            if episode := loop.episode(policy.act, Phase.POLICY, policy.manifest.version, seconds - loop.ticks.armed_s):
+        while not settings.shadow and len(loop.finished) < wanted:
+            if (left_s := seconds - loop.ticks.armed_s - loop.waited_s) <= 0:
+                break
+            if episode := loop.episode(policy.act, Phase.POLICY, policy.manifest.version, left_s, wait_within_s=left_s):
                 opened.status.say(f"episode {loop.ticks.episodes_begun}: {episode}")
                 if has_drifted(loop.finished[:-1], episode):
                     drifts.append(loop.ticks.episodes_begun)

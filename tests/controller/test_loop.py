@@ -143,11 +143,11 @@ def test_a_hand_that_holds_the_joint_is_asked_to_let_go_and_hides_no_reversed_mo
     edit(folder / "robot.toml", "[episode]", "[episode]\nreset_by_hand = true")
     bench, said = Bench(Robot.load(folder), reversed=["motor"]), []
     rig, step = bench.board.rig, bench.board.rig.step
-    rig.step = lambda: (step(), len(said) < 2 and rig.hold_by_hand())
+    rig.step = lambda: (step(), "did not move" not in str(said) and rig.hold_by_hand())
     bench.loop.say = said.append
     with pytest.raises(Fault, match="reversed motor"):
         bench.episode(policy.act)
-    assert '"motor" did not move' in said[1]
+    assert sum('"motor" did not move' in each for each in said) == 1
     assert bench.board.is_off
 
 

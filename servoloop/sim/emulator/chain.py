@@ -29,7 +29,7 @@ class Chain:
         self.rig = Rig(robot, preset)
         self.unplugged: set[str] = set()
         self.held = True
-        """An operator holds the arm in its start pose, until torque first comes on."""
+        """An operator holds the arm in its start pose, until torque first comes on; with `reset_by_hand`, when limp."""
         self._report, self._decoder = report, Decoder(protocol)
         self._baud = preset.link.baud or spec.bus.baud
         self._free_s, self._powered = 0.0, False
@@ -185,6 +185,7 @@ class Chain:
         self.rig.power(powered)
         self._watchful = [each for each in servos if each["watchdog"] > 0]
         if powered.any() != self._powered:
-            self._powered, self.held = not self._powered, False
+            self._powered = not self._powered
+            self.held = self.spec.episode.reset_by_hand and not self._powered
             self.rig.note_arming()
             self._report("torque on" if self._powered else "torque off")
