@@ -10,6 +10,7 @@ from servoloop.core.errors import ServoloopError
 from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.hardware.buses import require_bus, tick_wire_s
 from servoloop.scaffold.inference import CHANNELS
+from servoloop.scaffold.rehearsal import rehearsal_problems
 from servoloop.sim.model import Model, require_self_contained
 from servoloop.sim.robot_batch import RobotBatch
 
@@ -30,7 +31,7 @@ def find_problems(robot: Robot) -> list[str]:
         for actuator in robot.spec.actuators:
             problems += _actuator_problems(model, actuator)
         problems += _start_problems(model)
-        problems = problems or list(_trial_problems(robot))
+        problems = problems or list(_trial_problems(robot)) or list(rehearsal_problems(robot))
     except ServoloopError as error:
         problems.append(str(error))
     return problems

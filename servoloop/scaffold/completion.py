@@ -35,6 +35,8 @@ def complete(imported: Imported, bus: str | None) -> str:
         bus = SERVO_BUSES[0] if limited or all(map(_is_servo, spec.actuators)) else "link"
     for actuator in spec.actuators:
         _conform(imported, actuator, model, bus in SERVO_BUSES)
+        if bus not in SERVO_BUSES and actuator.target in imported.top_speeds:
+            _add_back_emf(imported, actuator, model)
     return bus
 
 
@@ -71,6 +73,28 @@ def _gravity_load(model: mujoco.MjModel, joint: Any) -> float:
     mujoco.mj_forward(model, data)
     lever = 1.0 if joint.type[0] == SLIDE else float(np.linalg.norm(data.subtree_com[body] - data.xanchor[joint.id]))
     return float(model.body_subtreemass[body] * np.linalg.norm(model.opt.gravity) * lever)
+
+
+def stop_loads(model: mujoco.MjModel, joint: Any) -> list[float]:
+    """How hard gravity and a spring press a limited joint against each of its stops. Negative if they pull it off."""
+    data, dof, loads = mujoco.MjData(model), joint.dofadr[0], []
+    for stop, inward in zip(joint.range, (1, -1), strict=True):
+        data.qpos[joint.qposadr[0]] = stop
+        mujoco.mj_forward(model, data)
+        loads.append(float(inward * (data.qfrc_bias[dof] - data.qfrc_passive[dof])))
+    return loads
+
+
+def _add_back_emf(imported: Imported, actuator: mujoco.MjsActuator, model: mujoco.MjModel) -> None:
+    """A stopped board shorts its motors. How well that brakes decides whether a joint may be left to fall."""
+    joint, effort = model.joint(actuator.target), float(actuator.ctrlrange[1])
+    if joint.limited[0] and max(stop_loads(model, joint)) > 1e-3 * effort:
+        top_speed = imported.top_speeds[joint.name]
+        actuator.biastype, actuator.biasprm[2] = mujoco.mjtBias.mjBIAS_AFFINE, -effort / top_speed
+        imported.notes.append(
+            f'"{joint.name}" can fall onto a stop, and only its motor brakes it. That was given the back-EMF of a DC '
+            f"motor whose free speed is the URDF's velocity limit, {top_speed:g}. Correct its biasprm if it is not so."
+        )
 
 
 def _add_actuators(imported: Imported, model: mujoco.MjModel) -> None:

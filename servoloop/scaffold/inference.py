@@ -1,5 +1,6 @@
 """Infers a robot file's sensors, actuators and cautious limits from a model."""
 
+import json
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,15 +8,18 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from servoloop.controller.nudge import MARGIN_SHARE
+from servoloop.core.arrays import Array
 from servoloop.core.channels import GENTLE_SHARE
 from servoloop.core.spec import SERVO_BUSES
-from servoloop.scaffold.completion import HINGE, SLIDE, complete, inertias, joint_of
+from servoloop.scaffold.completion import HINGE, SLIDE, complete, inertias, joint_of, stop_loads
 from servoloop.scaffold.model_import import Imported
 
 DRIVE_SHARE = 0.5
 """Of the model's full drive."""
 RESPONSE_S = 0.08
 """Braking takes about this long to halve a speed, which is slow enough to stay stable with late commands."""
+CLEAR_SWING_RAD = 0.01
 CHANNELS = {
     "GYRO": ("rad/s", 1e-3, 0.01),
     "ACCELEROMETER": ("m/s^2", 2e-3, 0.1),
@@ -101,23 +105,52 @@ def _describe_drive(inferred: Inferred, model: mujoco.MjModel, index: int) -> No
     first, last = _span(joint)
     if joint.limited[0]:
         margin = (last - first) / 10
-        deceleration = 0.5 * strength * max(limits["max"], -limits["min"]) / heavy
-        shape = {"margin": margin, "taper": 1.5 * margin, "deceleration": deceleration}
-        load_share = _resting_load(model, joint) / (strength * max(limits["max"], -limits["min"]))
+        force, load = strength * max(limits["max"], -limits["min"]), max(0.0, *stop_loads(model, joint))
+        # What presses the joint toward a stop is lost to braking.
+        deceleration = 0.5 * max(force - load, force / 4) / heavy
+        shape: Entry = {"margin": margin, "taper": 1.5 * margin, "deceleration": deceleration}
+        load_share = float(load + model.dof_frictionloss[joint.dofadr[0]]) / force
         shape |= {"delay_ms": 40 + 1000 * RESPONSE_S, "nudge_share": min(1.0, GENTLE_SHARE + load_share)}
+        if sways := _swinging_loads(model, joint, MARGIN_SHARE * margin):
+            shape["sway"] = sways
         entry["travel"] = {"stops": [first, last], **shape}
         first, last = first + 2 * margin, last - 2 * margin
     _note_joint(inferred, joint, actuator.name, first, last, (3 * brake_gain, brake_gain))
 
 
-def _resting_load(model: mujoco.MjModel, joint: Any) -> float:
-    """The most that gravity, a spring and dry friction hold a joint against either of its stops with."""
-    data, dof, loads = mujoco.MjData(model), joint.dofadr[0], [0.0]
-    for stop, inward in zip(joint.range, (1, -1), strict=True):
-        data.qpos[joint.qposadr[0]] = stop
-        mujoco.mj_forward(model, data)
-        loads.append(inward * (data.qfrc_bias[dof] - data.qfrc_passive[dof]))
-    return float(max(loads) + model.dof_frictionloss[dof])
+def _swinging_loads(model: mujoco.MjModel, joint: Any, nudged: float) -> dict[str, float]:
+    """The `sway` of each free pendulum that hangs from, or stands on, a cart or a level arm, by its quoted name.
+
+    It is left out unless a move of `nudged` clearly swings it, since the wiring check will insist on that.
+    """
+    carrier, dof = joint.bodyid[0], joint.dofadr[0]
+    driven = {each.id for index in range(model.nactuator) if (each := joint_of(model, index))}
+    if model.body_weldid[model.body_parentid[carrier]] or model.body_dofnum[carrier] != 1:
+        return {}
+    sways = {}
+    for load in map(model.joint, range(model.njnt)):
+        body, own = load.bodyid[0], load.dofadr[0]
+        is_free = not (load.limited[0] or load.id in driven or load.stiffness[0] or model.dof_frictionloss[own])
+        is_last = model.dof_parentid[own] == dof and own not in model.dof_parentid
+        if not (load.type[0] == HINGE and is_free and is_last and model.body_dofnum[body] == 1 and not model.neq):
+            continue
+        (at_zero, axis), (turned, _) = (_inertia_at(model, joint, load, angle) for angle in (0.0, math.pi / 2))
+        is_level = joint.type[0] == SLIDE or abs(axis[2]) > 0.99
+        follows_cosine = abs(turned[dof, own]) < 0.05 * abs(at_zero[dof, own])
+        swings = abs(at_zero[dof, own]) / at_zero[own, own] * nudged > CLEAR_SWING_RAD
+        if is_level and follows_cosine and swings and model.dof_damping[own] < at_zero[own, own] / RESPONSE_S:
+            sways[json.dumps(load.name, ensure_ascii=False)] = float(at_zero[dof, own] / at_zero[dof, dof])
+    return sways
+
+
+def _inertia_at(model: mujoco.MjModel, joint: Any, load: Any, angle: float) -> tuple[Array, Array]:
+    """The mass matrix with the load at that angle, and the joint's axis in the world."""
+    data, matrix = mujoco.MjData(model), np.zeros((model.nv, model.nv))
+    data.qpos[load.qposadr[0]] = angle
+    mujoco.mj_forward(model, data)
+    for row, unit in zip(matrix, np.eye(model.nv), strict=True):
+        mujoco.mj_mulM(model, data, row, unit)
+    return matrix, data.xaxis[joint.id].copy()
 
 
 def _describe_sensors(inferred: Inferred, imported: Imported, model: mujoco.MjModel, servos: bool) -> None:

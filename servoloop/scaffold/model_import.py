@@ -1,5 +1,7 @@
 """Reads a user's MJCF or URDF file into one self-contained MuJoCo spec, with its assets beside it."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
@@ -19,6 +21,8 @@ class Imported:
     is_urdf: bool
     transmitted: set[str]
     """The joints that a URDF's transmissions name."""
+    top_speeds: dict[str, float]
+    """By joint, where a URDF gives a `velocity` limit."""
     assets: dict[str, Path] = field(default_factory=dict)
     """By the name that each will have in the robot folder."""
     notes: list[str] = field(default_factory=list)
@@ -48,9 +52,18 @@ def import_model(path: Path) -> Imported:
     if len(spec.joints) > MAX_JOINTS:
         raise InputError(f"{path} has more than the limit of {MAX_JOINTS} joints.")
     transmitted = {str(joint.get("name")) for joint in root.iterfind("transmission/joint")}
-    imported = Imported(spec, root.tag == "robot", transmitted)
+    imported = Imported(spec, root.tag == "robot", transmitted, _top_speeds(root))
     _gather_assets(imported, path)
     return imported
+
+
+def _top_speeds(root: ElementTree.Element) -> dict[str, float]:
+    speeds = {}
+    for joint in root.iterfind("joint"):
+        for limit in joint.iterfind("limit[@velocity]"):
+            with suppress(ValueError):
+                speeds[str(joint.get("name"))] = float(limit.attrib["velocity"])
+    return {name: speed for name, speed in speeds.items() if 0 < speed < math.inf}
 
 
 def _gather_assets(imported: Imported, path: Path) -> None:
