@@ -1,5 +1,6 @@
 """Writes down, as an ONNX graph, the operations that torch runs for a function."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -7,9 +8,9 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from servoloop.export.graph import IR_VERSION, OPSET
+from servoloop.learn.capture.purity import NotCapturable, OperationWatcher, memory_of, require_pure, written_by
 from servoloop.learn.capture.translation import translate
 
 CONSTANT = {"zeros", "ones_like", "zeros_like", "new_zeros", "new_ones", "scalar_tensor", "arange"}
@@ -18,7 +19,7 @@ CONSTANT = {"zeros", "ones_like", "zeros_like", "new_zeros", "new_ones", "scalar
 
 def trace(function: Callable[[], Sequence[Tensor]]) -> tuple[onnx.ModelProto, dict[str, Tensor], dict[str, Tensor]]:
     """The graph, the tensors that it reads, and new ones for it to write, each under its name in the graph."""
-    with _Tracer() as tracer:
+    with _Tracer() as tracer, require_pure():
         results = function()
     written = {tracer.add("Identity", each): torch.empty(each.shape, dtype=each.dtype) for each in results}
     inputs, outputs = (
@@ -33,31 +34,34 @@ def trace(function: Callable[[], Sequence[Tensor]]) -> tuple[onnx.ModelProto, di
     )
 
 
-class _Tracer(TorchDispatchMode):
+class _Tracer(OperationWatcher):  # type: ignore[no-untyped-call]
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.read: dict[str, Tensor] = {}
-        self._names: dict[Hashable, str] = {}
+        self._names: defaultdict[int, dict[Hashable, str]] = defaultdict(dict)
+        """For each block of memory, the names of its views."""
+        self._changed: set[int] = set()
+        """The blocks that were written to in place."""
         self._calls: list[tuple[Any, ...]] = []
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Else torch imports its compiler, which takes seconds, only to switch it off.
-
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = operation(*args, **(kwargs or {}))
+        name, kwargs = operation.overloadpacket.__name__, kwargs or {}
+        if torch.Tag.inplace_view in operation.tags and name != "detach_":
+            raise NotCapturable(f"it changes a tensor's shape in place ({name})")
+        result = operation(*args, **kwargs)
         self._calls.append((args, result))  # Kept alive, so that no later tensor gets the same memory.
-        name, results = operation.overloadpacket.__name__, result if isinstance(result, tuple) else (result,)
-        if name in CONSTANT:
-            self._names[_place(result)] = self.constant(result)
-        elif name != "detach":
-            names = translate(self, name, result, *args, **(kwargs or {}))
-            if name.endswith("_") and _memory(result) in map(_memory, self.read.values()):
-                raise NotImplementedError(f"a captured function cannot change a tensor that it did not make ({name})")
-            for each, found in zip(results, [names] if isinstance(names, str) else names, strict=False):
-                self._names[_place(each)] = found
+        if name in ("detach", "detach_"):
+            return result
+        names = self.constant(result) if name in CONSTANT else translate(self, name, result, *args, **kwargs)
+        # A graph's values never change, so a write makes a new one, and leaves that memory's other views behind.
+        for memory in map(memory_of, written_by(operation, args, kwargs)):
+            self._names[memory].clear()
+            self._changed.add(memory)
+        results = result if isinstance(result, tuple) else (result,)
+        for each, found in zip(results, [names] if isinstance(names, str) else names, strict=False):
+            self._names[memory_of(each)][_place(each)] = found
         return result
 
     def add(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
@@ -76,20 +80,20 @@ class _Tracer(TorchDispatchMode):
             return value
         if not isinstance(value, Tensor):
             return self.constant(torch.tensor(value, dtype=torch.int64 if isinstance(value, list) else torch.float32))
-        if _place(value) not in self._names:
-            assert value.is_contiguous(), "the graph reads memory in order"
-            self._names[_place(value)] = name = f"read_{len(self.read)}"
+        views = self._names[memory_of(value)]
+        if _place(value) not in views:
+            if memory_of(value) in self._changed:
+                raise NotCapturable("it writes to a tensor through one view, and reads it through another")
+            if not value.is_contiguous():
+                raise NotCapturable("it reads a tensor that is not in order in memory")
+            views[_place(value)] = name = f"read_{len(self.read)}"
             self.read[name] = value.detach()
-        return self._names[_place(value)]
+        return views[_place(value)]
 
 
 def _place(tensor: Tensor) -> Hashable:
     """Autograd hands tensors back in new objects, so they are known by their memory."""
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
-
-
-def _memory(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
 
 
 def _kind(tensor: Tensor) -> int:

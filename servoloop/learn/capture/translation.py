@@ -7,6 +7,8 @@ import torch
 from onnx import TensorProto
 from torch import Tensor
 
+from servoloop.learn.capture.purity import NotCapturable
+
 # fmt: off
 SAME = {
     "abs": "Abs", "add": "Add", "bmm": "MatMul", "div": "Div", "eq": "Equal", "exp": "Exp", "ge": "GreaterOrEqual",
@@ -80,7 +82,7 @@ def translate(graph: Graph, name: str, result: Any, *args: Any, **options: Any) 
             y = add("Mul", add("Sub", x, mean), inverse)
             along = add("Mul", y, add("ReduceMean", add("Mul", slope, y), axes=[-1]))
             return add("Mul", add("Sub", add("Sub", slope, add("ReduceMean", slope, axes=[-1])), along), inverse)
-    raise NotImplementedError(f"torch's {name} has no translation, so a function that uses it cannot be captured")
+    raise NotCapturable(f"torch's {name} has no translation")
 
 
 def _as_float(graph: Graph, x: Any) -> Any:
