@@ -15,6 +15,8 @@ from servoloop.learn.normalise import RunningMoments
 from servoloop.learn.settings import Settings
 
 SPARSITY = 0.9
+OUTGROWN = 4.0
+"""The standard deviation, once normalised, beyond which much of an input would be lost to the clip."""
 
 
 def hidden_layers(inputs: int, widths: Sequence[int], kind: str) -> nn.Sequential:
@@ -65,6 +67,12 @@ class Actor(nn.Module):
     def track(self, moments: RunningMoments, loudness: Array | float = 1.0) -> None:
         self.obs_mean.copy_(torch.from_numpy(moments.mean))
         self.obs_scale.copy_(torch.from_numpy(moments.scale * loudness))
+
+    def track_outgrown(self, moments: RunningMoments) -> None:
+        """For a frozen normaliser: rescale only the inputs that were constant, or vary far more than they did."""
+        mean, scale = (torch.from_numpy(each).to(self.obs_scale) for each in (moments.mean, moments.scale))
+        outgrown = (self.obs_scale == 0) | (self.obs_scale > OUTGROWN * scale)
+        self.obs_mean[outgrown], self.obs_scale[outgrown] = mean[outgrown], scale[outgrown]
 
     def normalise(self, obs: Array | Tensor) -> Tensor:
         """The result is on the actor's device."""

@@ -8,6 +8,8 @@ from servoloop.learn.saved import Saved
 QUIET = 0.04
 RARE_SHARE = 0.5
 LASTING_SHARE = 0.8
+JITTER, JITTER_SHARE = 2e-6, 3e-6
+"""A standard deviation within JITTER plus this share of the mean is rounding: some tens of float32's smallest steps."""
 
 
 def loudness(obs: Array, next_obs: Array) -> Array:
@@ -39,8 +41,15 @@ class RunningMoments:
 
     @property
     def scale(self) -> Array:
-        """What brings a sample's deviation to about 1."""
-        return np.asarray(1 / np.sqrt(self.variance + 1e-8))
+        """What brings a sample's deviation to about 1, but 0 for an input that has not varied beyond rounding.
+
+        Nothing can have been learned about such an input, so its weights are still random, and it must not reach them.
+        It fades in between one and two times the rounding, so that an input at the border does not switch on and off.
+        """
+        rounding = JITTER + JITTER_SHARE * np.abs(self.mean)
+        fade_in = np.clip(np.sqrt(self.variance) / rounding - 1, 0.0, 1.0)
+        padding = np.clip(self.variance, JITTER**2, 1e-8)  # Never so much as to drown a small input.
+        return np.asarray(fade_in / np.sqrt(self.variance + padding))
 
     def packed(self) -> Array:
         return np.concatenate([[self.count], np.ravel(self.mean), np.ravel(self.variance)])
