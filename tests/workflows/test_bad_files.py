@@ -235,7 +235,8 @@ def test_a_closed_stream_stops_no_work(streams):
 def test_a_pipe_whose_reader_has_gone_stops_no_work():
     reading, writing = os.pipe()
     os.close(reading)
-    done = in_a_shell("train CartPole-v1 --steps 1 --out run", stdout=writing, stderr=writing)
+    Path("often.toml").write_text("eval_every = 1")  # So that there is progress to print.
+    done = in_a_shell("train CartPole-v1 --steps 1 --config often.toml --out run", stdout=writing, stderr=writing)
     os.close(writing)
     assert (done.returncode, Path("run/result.json").exists()) == (0, True)
 

@@ -132,7 +132,7 @@ def test_settings_go_on_by_their_median_seed_and_a_failure_ranks_last():
     standings = Standings(plan, Path("standings.json"))
     for choice, returns in enumerate([(99, 1, 1), (5, 5, 0), (50, 50, None), (-3, 7, 7), (0, 0, 0)]):
         for seed, value in enumerate(returns):
-            outcome = {"error": "NaN"} if value is None else {"return_mean": value, "success_rate": None}
+            outcome = {"error": "NaN"} if value is None else {"steps": 1, "return_mean": value, "success_rate": None}
             standings.record(trial_name(choice, seed), outcome)
     again = Standings(plan, Path("standings.json"))
     assert again.entrants(1) == [3, 1, 0]
@@ -144,7 +144,7 @@ def test_a_finalist_that_fails_gives_way_to_the_runner_up():
     plan = Plan(seeds=[0], vary={"lr": [1, 2]}, fixed={"steps": 1000})
     standings = Standings(plan, Path("standings.json"))
     for choice, value in enumerate([9, 5]):
-        standings.record(trial_name(choice, 0), {"return_mean": value, "success_rate": None})
+        standings.record(trial_name(choice, 0), {"steps": 1, "return_mean": value, "success_rate": None})
     standings.record(trial_name(0, 0), {"error": "NaN"})
     assert standings.final_order(2) == [(1, 0), (0, 1)]
 

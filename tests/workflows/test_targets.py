@@ -1,5 +1,6 @@
 """A policy in a run gets that run's robot or a refusal, and the user hears when that robot is out of date."""
 
+import pickle
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
 from servoloop.core.run import Run
 from servoloop.robots import find_target
+from servoloop.workflows.sweeping.shelf import Shelf, read_folder
 from servoloop.workflows.targets import load_for_robot
 from tests.support.commands import edit
 from tests.support.released import stored
@@ -148,6 +150,16 @@ def test_a_run_made_from_a_run_inherits_its_origin(project, capsys):
     change(project / "mine")
     assert len(warnings_of("second", capsys)) == 1
     assert b"project" not in Path("second/policy.onnx").read_bytes()
+
+
+def test_a_sweeps_trial_has_the_sweeps_origin_and_not_its_nodes(project, capsys):
+    sweep = Run.create(Path("sweep"), "sweep", find_target(project / "mine"), {})
+    trial = Run.create(Path("on-a-node"), "train", find_target(stored("my-pendulum")), {})
+    stored("furuta.onnx", trial.policy)
+    pickle.loads(pickle.dumps(Shelf(sweep))).keep("first", read_folder(trial.folder))
+    change(project / "mine")
+    (line,) = warnings_of(sweep.trials / "first", capsys)
+    assert "project/mine has changed" in line
 
 
 def test_the_origin_is_found_after_a_move_and_not_missed_when_gone(project, capsys):
