@@ -43,26 +43,30 @@ class History:
         """Some of the batch's rows, chosen as in numpy."""
         return History(self.sensors, self.actuators, *(getattr(self, name)[rows] for name in ARRAYS))
 
+    # These three run dozens of times a tick. They read `__dict__`, since a Snapshot's attribute copies a whole array.
+
     def value(self, sensor: str, ago: int = 0) -> Array:
         """[batch]: a sensor's reading, `ago` ticks back."""
-        return self._column("values", _place(sensor, self.sensors, "sensor"), ago).copy()
+        values: Array = self.__dict__["values"]
+        if sensor not in self.sensors or not 0 <= ago < values.shape[1]:
+            raise _mistake("sensor", sensor, self.sensors, ago, ago + 1)
+        return values[:, -1 - ago, self.sensors.index(sensor)].copy()
 
     def speed(self, sensor: str, ago: int = 0) -> Array:
         """[batch]: its change over one tick, per second of the plant's own clock."""
-        column, stored = _place(sensor, self.sensors, "sensor"), self.__dict__
-        values, times = stored["values"], stored["times"]
-        _require_ticks(ago, ago + 2, times.shape[1])
+        values, times = self.__dict__["values"], self.__dict__["times"]
+        if sensor not in self.sensors or not 0 <= ago < values.shape[1] - 1:
+            raise _mistake("sensor", sensor, self.sensors, ago, ago + 2)
+        column = self.sensors.index(sensor)
         change = values[:, -1 - ago, column] - values[:, -2 - ago, column]
         return np.asarray(change / (times[:, -1 - ago] - times[:, -2 - ago]))
 
     def command(self, actuator: str, ago: int = 0) -> Array:
         """[batch]: what an actuator was last sent, after the Guard."""
-        return self._column("commands", _place(actuator, self.actuators, "actuator"), ago).copy()
-
-    def _column(self, field: str, column: int, ago: int) -> Array:
-        stored: Array = self.__dict__[field]  # Not through the attribute, which a Snapshot would copy whole.
-        _require_ticks(ago, ago + 1, stored.shape[1])
-        return stored[:, -1 - ago, column]
+        commands: Array = self.__dict__["commands"]
+        if actuator not in self.actuators or not 0 <= ago < commands.shape[1]:
+            raise _mistake("actuator", actuator, self.actuators, ago, ago + 1)
+        return commands[:, -1 - ago, self.actuators.index(actuator)].copy()
 
     def push(self, readings: Readings, applied: Array) -> None:
         for column, newest in ((self.times, readings.time_s), (self.values, readings.values), (self.commands, applied)):
@@ -112,17 +116,10 @@ class Snapshot(History):
         return snapshot
 
 
-def _place(name: str, names: tuple[str, ...], kind: str) -> int:
-    try:
-        return names.index(name)
-    except ValueError:
-        raise ValueError(f'there is no {kind} "{name}". {suggest(str(name), names)}') from None
-
-
-def _require_ticks(ago: int, needed: int, kept: int) -> None:
+def _mistake(kind: str, name: str, names: tuple[str, ...], ago: int, ticks_needed: int) -> Exception:
+    """Why a sensor or an actuator cannot be read."""
+    if name not in names:
+        return ValueError(f'there is no {kind} "{name}". {suggest(str(name), names)}')
     if ago < 0:
-        raise IndexError(f"ago={ago} asks for the future. It counts ticks back, from 0.")
-    if needed > kept:
-        raise IndexError(
-            f'ago={ago} needs {needed} ticks of history, and there are {kept}. Raise "episode.history" in robot.toml.'
-        )
+        return IndexError(f"ago={ago} asks for the future. It counts ticks back, from 0.")
+    return IndexError(f'ago={ago} needs {ticks_needed} ticks of history. Raise "episode.history" in robot.toml.')

@@ -5,7 +5,7 @@ from pathlib import Path
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
-from servoloop.core.run import RECORD_FILE, Run
+from servoloop.core.run import RECORD_FILE, ROBOT_FOLDER, Run
 from servoloop.core.task_source import same_source
 from servoloop.robots import BUNDLED
 
@@ -17,10 +17,10 @@ def require_fit(policy: Policy, path: Path, robot: Robot) -> None:
 
 def _earlier_robot(policy: Policy, path: Path, robot: Robot) -> Robot | None:
     """The robot of the run that holds the policy, or else the bundled one that it names, if its task is another."""
-    named = policy.manifest.target
+    named, beside = policy.manifest.target, path.resolve().parent
     try:
-        if (path.parent / RECORD_FILE).exists() and Run.open(path.parent).record.target.kind != "gymnasium":
-            folder = path.parent / "robot"
+        if (beside / RECORD_FILE).exists() and Run.open(beside).record.target.kind != "gymnasium":
+            folder = beside / ROBOT_FOLDER
         elif named.kind == "bundled" and named.name in BUNDLED:
             folder = BUNDLED[named.name]
         else:

@@ -12,6 +12,7 @@ from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.run import LOG_FILE, RECORD_FILE, ROBOT_FOLDER, Run
 from servoloop.core.target import Target, TargetName
 from servoloop.robots import BUNDLED, find_target
+from servoloop.workflows.policy_check import require_fit
 
 SIGNS_OF_A_RUN = (RECORD_FILE, f"{ROBOT_FOLDER}/{SPEC_FILE}", ORIGIN_FILE, LOG_FILE)
 MOST_LINKS = 40
@@ -41,7 +42,7 @@ def load_for_robot(path: Path, given: str | Path | None) -> tuple[Policy, Target
     target = target_of(policy, path, given)
     if target.robot is None:
         raise InputError(f'"{target.name.name}" is no robot, so {path} cannot be deployed to it.')
-    policy.require(target.robot)
+    require_fit(policy, path, target.robot)
     return relabelled(policy, target.name), target, target.robot
 
 

@@ -170,6 +170,8 @@ def test_a_file_of_format_1_is_checked_against_the_task_of_its_run(folder, train
     early.require(changed_where(folder, BALANCED))
     with pytest.raises(InputError, match='computes "arm" differently'):
         workflows.evaluate(run / "policy.onnx", target=folder)
+    with pytest.raises(InputError, match='computes "arm" differently'):
+        workflows.deploy(run / "policy.onnx", port="emulator", target=folder, episodes=1)
 
 
 def test_a_foreign_network_carries_the_states_that_it_visits(folder, policy):
