@@ -21,9 +21,11 @@ LONGEST_PUSH_S = 0.3
 MARGIN_SHARE = 0.08
 """The joint has clearly moved once it has gone this share of its travel margin."""
 SETTLING_S = 0.4
-ROCKS = ((0.06, 6.0), (0.1, 3.0), (0.08, 2.5), (0.12, 2.0), (0.06, 2.0), (0.1, 2.0))
-"""For each rocking in turn: the seconds of its first push, which differ so that no motion of the joint's own keeps in
-step, and how many times better one sign must then fit than the other. A short record may fit well by chance."""
+ROCKS = ((0.3, 6.0), (0.5, 3.0), (0.4, 2.5), (0.8, 2.0), (1.0, 2.0), (0.7, 2.0), (1.0, 1.8), (0.9, 1.8))
+"""For each rocking in turn: its length as a share of the longest, and how many times better one sign must then fit than
+the other. The lengths differ so that no motion of the joint's own keeps in step. A short record may fit by chance."""
+STRONGEST = 4.0
+"""A rig may accelerate this many times as fast as `travel.deceleration`, which is the weakest one's."""
 
 
 class Held(Exception):
@@ -42,9 +44,12 @@ class WiringCheck:
         self._far = max(MARGIN_SHARE * travel.margin, 2 * self._least)
         showing_s = math.sqrt(self._least / (GENTLE_SHARE * travel.deceleration))
         # By then even the weakest rig shows that it moves. To push on would be to drive blind.
-        self._blind_ticks = self._ticks(min(travel.delay_ms / 1000 + 3 * showing_s, LONGEST_PUSH_S * 3))
+        self._blind_ticks = self._ticks(travel.delay_ms / 1000 + 3 * showing_s)
         # Any force of half a push's strength would move it in this time, even at the turning point of a swing.
         self._still_ticks = max(3, round(min(4 * showing_s, SETTLING_S) * spec.rate_hz))
+        # Even the strongest rig is rocked no further than its margin.
+        fastest = STRONGEST * travel.nudge_share * travel.deceleration
+        self._longest_rock_s = min(math.sqrt(travel.margin / fastest), LONGEST_PUSH_S)
         self._seen = 1
 
     def actions(self) -> Iterator[Array]:
@@ -56,13 +61,18 @@ class WiringCheck:
             self._seen += 1
 
     def _drives(self) -> Iterator[float]:
-        direction = 0
-        for rock_s, better in ROCKS:
-            if not direction and (yield from self._settle(SETTLING_S if self._seen == 1 else 0.0)):
-                direction = yield from self._push_from_rest()
+        direction, settling_s, has_left_a_stop = 0, SETTLING_S, False
+        for share, better in ROCKS:
+            if not direction and (yield from self._settle(settling_s)):
+                was_thrown_at_a_stop = self._seen > self._still_ticks + 1 and self._is_near_a_stop()
+                direction, settling_s = (yield from self._push_from_rest()), 0.0
+                if direction > 0 and was_thrown_at_a_stop and not has_left_a_stop:
+                    # What pressed it there may just then have let go, so it must follow a second time.
+                    direction, settling_s, has_left_a_stop = 0, SETTLING_S, True
             else:
+                settling_s = 0.0
                 # The joint moves by itself, so only a fit can tell its own motion from the motor's doing.
-                yield from self._rock(rock_s)
+                yield from self._rock(share * self._longest_rock_s)
                 direction = direction or drive_direction(self._spec, self._index, self._trace, self._seen, better)
             if direction < 0:
                 raise PlantFault(f'reversed motor: "{self._actuator.name}" moves against its command. Run `calibrate`')
@@ -159,6 +169,9 @@ class WiringCheck:
         least, most = self._actuator.min, self._actuator.max
         upward = not least or (most and self._position() < sum(self._travel.stops) / 2)
         return self._travel.nudge_share * (most if upward else least)
+
+    def _is_near_a_stop(self) -> bool:
+        return min(abs(self._position() - stop) for stop in self._travel.stops) < self._far
 
     def _wander(self) -> float:
         return float(np.ptp(self._positions(self._still_ticks + 1)))

@@ -2,13 +2,14 @@
 
 import math
 from collections import deque
+from itertools import islice
 
 import numpy as np
 
 from servoloop.core.arrays import Array
 from servoloop.core.history import History
 
-LENGTH_S = 5.0
+LENGTH_S = 8.0
 
 
 class Trace:
@@ -29,8 +30,8 @@ class Trace:
 
     def last(self, ticks: int) -> tuple[Array, Array, Array]:
         """The times, values and commands of at most that many ticks."""
-        times, values, commands = zip(*list(self._ticks)[-ticks:], strict=True)
-        return np.array(times), np.array(values), np.array(commands)
+        times, values, commands = zip(*islice(reversed(self._ticks), ticks), strict=True)
+        return np.array(times[::-1]), np.array(values[::-1]), np.array(commands[::-1])
 
 
 def impulse(times: Array, commands: Array, at: Array) -> Array:

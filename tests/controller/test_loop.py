@@ -203,6 +203,13 @@ def test_a_heavy_joint_is_nudged_just_hard_enough(lift):
     assert 0 < [row.value[0] for row in bench.rows if row.phase == Phase.RESET][-1] < 0.03
 
 
+@pytest.mark.parametrize("height", [0.05, 0.3, 0.45])
+def test_a_joint_that_is_falling_passes_if_it_is_wired_right(lift, height):
+    bench = Bench(lift, start={"z": height})
+    hoist(bench)
+    assert not bench.loop.ticks.unchecked
+
+
 def test_a_reversed_motor_is_found_though_its_joint_is_falling(lift):
     bench = Bench(lift, start={"z": 0.3}, reversed=["m"])
     with pytest.raises(Fault, match="reversed"):
