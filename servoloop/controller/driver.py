@@ -21,6 +21,8 @@ class Play(Table):
     explores: bool
     scale: float | None
     """Of the exploration, as `Explorer` takes it."""
+    goal: list[float] | None
+    """Stands in for the goal that the task would draw."""
     act_within_s: float
     armed_within_s: float
 
@@ -39,6 +41,7 @@ class LocalDriver:
     def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
         loop, before_s = self._loop, self._loop.ticks.armed_s
         loop.ticks.episodes_begun, loop.rng = order.number - 1, np.random.default_rng([order.seed, order.number])
+        loop.goal = None if order.goal is None else np.array(order.goal)
         act = Explorer(policy, order.scale, self._period_s, loop.rng) if order.explores else policy.act
         phase = Phase.EXPLORE if order.explores else Phase.POLICY
         episode = loop.episode(act, phase, policy.manifest.version, order.act_within_s, order.armed_within_s)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from servoloop.core.arrays import Array
+from servoloop.core.arrays import Array, Mask
 from servoloop.core.errors import Fault
 from servoloop.core.history import History
 from servoloop.core.target import Target
@@ -44,29 +44,33 @@ def checked_step(env: BatchEnv, actions: Array) -> Step:
     return step
 
 
-def score(
-    target: Target, act: Callable[[Array], Array], episodes: int, seed: int, visits: Visits | None = None
-) -> Score:
-    """Only each environment's first episode counts: later ones would favour those that end soon.
+def play_episodes(env: BatchEnv, act: Callable[[Array], Array], visits: Visits | None = None) -> tuple[Array, Mask]:
+    """The return and the success of each environment's first episode. Later ones would favour those that end soon.
 
     `visits` is given each history that a robot's policy acts on.
     """
-    returns, successes = [], []
+    size = len(env.obs)
+    returns, successes, running = np.zeros(size), np.zeros(size, dtype=bool), np.ones(size, dtype=bool)
+    while running.any():
+        if visits and isinstance(env, RobotBatch):
+            visits.add(env.stepper.history[running])
+        step = checked_step(env, act(env.obs))
+        returns += step.reward * running
+        successes |= step.success & running
+        running &= ~step.ended
+    return returns, successes
+
+
+def score(
+    target: Target, act: Callable[[Array], Array], episodes: int, seed: int, visits: Visits | None = None
+) -> Score:
+    batches = []
     for first in range(0, episodes, MAX_AT_ONCE):
-        size = min(MAX_AT_ONCE, episodes - first)
-        env = make_batch(target, size, seed + (first << 32))
-        total, success, running = np.zeros(size), np.zeros(size, dtype=bool), np.ones(size, dtype=bool)
-        while running.any():
-            if visits and isinstance(env, RobotBatch):
-                visits.add(env.stepper.history[running])
-            step = checked_step(env, act(env.obs))
-            total += step.reward * running
-            success |= step.success & running
-            running &= ~step.ended
-        returns += total.tolist()
-        successes += success.tolist()
-    success_rate = float(np.mean(successes)) if env.judges_success else None
-    return Score(float(np.mean(returns)), float(np.std(returns)), success_rate)
+        env = make_batch(target, min(MAX_AT_ONCE, episodes - first), seed + (first << 32))
+        batches.append(play_episodes(env, act, visits))
+    returns, successes = (np.concatenate(column) for column in zip(*batches, strict=True))
+    success_rate = float(successes.mean()) if env.judges_success else None
+    return Score(float(returns.mean()), float(returns.std()), success_rate)
 
 
 def simulated_visits(target: Target, act: Callable[[Array], Array]) -> History:

@@ -37,7 +37,9 @@ def run_demo(out: str | Path | None, seed: int | None, threads: int | None) -> d
         *(folder / name for name in ("train", "before", "finetune", "after")), out=folder / "report.html"
     )
     scores = {"healthy": healthy, "before": before, "after": after, **report}
-    return scores | {"robot_seconds": tuning["robot_seconds"], "policy": str(tuned), "run": str(folder)}
+    return (
+        scores | {key: tuning[key] for key in ("outcome", "robot_seconds")} | {"policy": str(tuned), "run": str(folder)}
+    )
 
 
 def _announce(number: int, text: str) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from servoloop.controller.drift import has_drifted
+from servoloop.controller.drift import DriftDetector
 from servoloop.controller.log import summarise
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
@@ -50,6 +50,7 @@ def run_deploy(
     folder = new_folder(out, "deploy")
     confirm(connection.port, connection.yes or settings.shadow)
     drifts: list[int] = []
+    detector = DriftDetector()
 
     def result(opened: Session) -> dict[str, Any]:
         return {
@@ -72,9 +73,9 @@ def run_deploy(
                 break
             if episode := loop.episode(policy.act, Phase.POLICY, policy.manifest.version, left_s, wait_within_s=left_s):
                 opened.status.say(f"episode {loop.ticks.episodes_begun}: {episode}")
-                if has_drifted(loop.finished[:-1], episode):
+                if detector.add(episode):
                     drifts.append(loop.ticks.episodes_begun)
-                    opened.status.say("returns have drifted: the robot may have changed. --learn would adapt to it")
+                    opened.status.say("results have drifted: the robot may have changed. --learn would adapt to it")
     return result(opened)
 
 

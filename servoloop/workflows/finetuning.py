@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from servoloop.controller.driver import Driver, LocalDriver
-from servoloop.controller.finetune.coach import ProcessCoach
-from servoloop.controller.finetune.contest import Contest
+from servoloop.controller.finetune.goals import least_trials
+from servoloop.controller.finetune.learner_client import LearnerClient
 from servoloop.controller.finetune.schedule import Schedule
+from servoloop.controller.finetune.selector import PolicySelector
 from servoloop.controller.finetune.settings import FROM_SCRATCH, FinetuneSettings
+from servoloop.controller.finetune.summary import summarise_selection
 from servoloop.controller.log import Log, summarise
 from servoloop.controller.policy import Policy
 from servoloop.core.child import Child
@@ -59,10 +61,12 @@ class Finetuning:
             self._start.require(robot)
         self._folder = self._resumed.folder if self._resumed else new_folder(out, "finetune")
         self._schedule: Schedule | None = None
-        self._first_version, self._armed_before_s = 0, 0.0
+        self._armed_before_s = 0.0
+        self._is_at_work = False
 
     def run(self, connection: Connection, episodes: float | None = None) -> dict[str, Any]:
         """With `episodes`, the robot works for that many instead of stopping once it succeeds."""
+        self._is_at_work = episodes is not None
         confirm(connection.port, connection.yes, here=connection.via is None)
         with session(self._robot, self._result) as opened:
             if connection.via is None:
@@ -83,31 +87,27 @@ class Finetuning:
 
     def _prepare(self, opened: Session, run: Run, learner: Child, has_twin: bool, connection: Connection) -> Schedule:
         log, spec = Log(run.log), self._robot.spec
-        contest, ticks = Contest(Policy.load(run.policy), self._settings.trials, log.episodes()), log.armed_ticks()
-        self._first_version = contest.episodes[0].version if contest.episodes else contest.best.manifest.version
+        trials = least_trials(self._robot.task, self._settings.trials)
+        selector = PolicySelector(Policy.load(run.policy), trials, log.episodes())
+        ticks, rows_before = log.armed_ticks(), log.count()
         self._armed_before_s = sum(ticks.values()) * spec.period_s + UNRECORDED_S * bool(ticks)
         driver: Driver
         if connection.via is None:
             driver = LocalDriver(opened.take_control(), spec.period_s)
         else:
             driver = opened.reach(connection.via, self._target, connection.port, connection.calibration)
-        coach = ProcessCoach(learner, driver, opened.clock, has_twin)
-        self._schedule = Schedule(driver, self._robot, run, contest, self._settings, coach, opened.status.say)
+        client = LearnerClient(learner, driver, opened.clock, has_twin, lambda: rows_before + opened.timing()["steps"])
+        self._schedule = Schedule(driver, self._robot, run, selector, self._settings, client, opened.status.say)
         self._schedule.armed_s, self._schedule.begun = self._armed_before_s, max(ticks, default=0)
         return self._schedule
 
     def _result(self, opened: Session) -> dict[str, Any]:
         timing, schedule = opened.timing(), self._schedule
         result: dict[str, Any] = {"robot_seconds": round(self._armed_before_s + timing.pop("armed_seconds"), 2)}
-        result |= dict.fromkeys(("return_before", "return_after", "success_before", "success_after", "chance_of_gain"))
-        if schedule:
-            before, after = schedule.contest.standing(self._first_version), schedule.contest.leading
-            for when, standing in (("before", before), ("after", after)):
-                if standing.returns:
-                    result[f"success_{when}"], result[f"return_{when}"] = standing.rank()
-            if schedule.contest.best.manifest.version != self._first_version:
-                result["chance_of_gain"] = schedule.contest.chance_of_gain(self._first_version)
-            result |= {"trials": len(after.returns), "drift": schedule.drifts}
+        result |= summarise_selection(schedule.selector if schedule else None)
+        result["drift"] = schedule.drifts if schedule else []
+        if self._is_at_work:  # It was asked for episodes, and not for a proof.
+            del result["outcome"]
         policy = str(opened.run.policy) if opened.run and opened.run.policy.exists() else None
         return result | {"policy": policy} | summarise(schedule.played if schedule else []) | timing | {"fault": None}
 

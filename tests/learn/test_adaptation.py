@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ import torch
 from servoloop import workflows
 from servoloop.controller.driver import LocalDriver
 from servoloop.controller.explore import Explorer
-from servoloop.controller.finetune.contest import Contest
-from servoloop.controller.finetune.schedule import Schedule, Verdict
+from servoloop.controller.finetune.goals import trial_goal
+from servoloop.controller.finetune.messages import Order, RoundResult
+from servoloop.controller.finetune.schedule import Schedule
+from servoloop.controller.finetune.selector import PolicySelector
 from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.log import Episode, LogWriter
 from servoloop.controller.policy import Policy
@@ -19,15 +22,19 @@ from servoloop.core.run import Run
 from servoloop.core.steps import Phase, columns
 from servoloop.core.twin import Twin
 from servoloop.learn.finetune.adaptation import Adaptation
-from servoloop.learn.finetune.thinking import Thinker, real_share
+from servoloop.learn.finetune.adaptation_process import LearnerProcess
+from servoloop.learn.finetune.twin_trainer import GATE_EPISODES, GATE_RATE, TwinTrainer, real_share
 from servoloop.robots import find_target
 from tests.support.commands import edit
 from tests.support.rigs import Bench
 from tests.support.runs import recorded
+from tests.support.training import write_config
 
 
 class Tuning:
-    """Stands in for the two processes: rows reach the log, and the learner thinks, when the loop asks."""
+    """Stands in for the two processes: rows reach the log, and the learner adapts, when the loop asks."""
+
+    has_twin = True
 
     def __init__(self, source, bench, target=None, **chosen):
         self.bench, self.settings, source = bench, FinetuneSettings(**chosen), source and Run.open(Path(source))
@@ -36,10 +43,10 @@ class Tuning:
             shutil.copy(source.policy, self.run.policy)
         self.writer, self.written = LogWriter(self.run.log, columns(bench.robot)), 0
         self.adaptation = Adaptation(source, self.run, self.settings)
-        self.thinker = Thinker(self.adaptation, lambda: None)
-        self.contest = Contest(Policy.load(self.run.policy), self.settings.trials)
+        self.twin_trainer = TwinTrainer(self.adaptation, lambda: None)
+        self.selector = PolicySelector(Policy.load(self.run.policy), self.settings.trials)
         driver = LocalDriver(bench.loop, bench.robot.spec.period_s)
-        self.schedule = Schedule(driver, bench.robot, self.run, self.contest, self.settings, self, print)
+        self.schedule = Schedule(driver, bench.robot, self.run, self.selector, self.settings, self, print)
 
     def commit(self, most=None):
         rows = self.bench.rows[self.written :][:most]
@@ -47,16 +54,16 @@ class Tuning:
         self.written += len(rows)
         self.adaptation.read()
 
-    def think(self):
+    def adapt(self):
         self.commit()
-        return self.thinker.think()
+        return self.twin_trainer.adapt()
 
     def start_over(self):
         self.commit()
-        self.thinker.start_over()
+        self.twin_trainer.start_over()
 
     def roll_back(self):
-        self.adaptation.adopt(self.contest.best)
+        self.adaptation.adopt(self.selector.best)
 
     def newest(self):
         return Policy(self.adaptation.export(), "")
@@ -65,53 +72,55 @@ class Tuning:
 def test_a_robot_that_changes_at_work_is_noticed_and_balances_again(furuta, trained):
     bench = Bench(furuta, payload_kg={"tip": 0.02}, payload_after_s=15.5)
     tuning = Tuning(trained, bench, practice_steps=30_000)
-    tuning.schedule.work(7)
+    tuning.schedule.work(9)
     played = tuning.schedule.played
-    assert tuning.schedule.drifts[0] == 3
+    assert tuning.schedule.drifts == [4]
     assert [each.success for each in played[:2] + played[-2:]] == [True] * 4
     assert Policy.load(tuning.run.policy).manifest.version > 0
     assert bench.board.rig.hardest_strike <= 2
 
 
-def test_a_drift_with_no_failure_is_thought_about_once(furuta, trained, monkeypatch):
-    tuning, thought_after = Tuning(trained, Bench(furuta)), []
-    monkeypatch.setattr("servoloop.controller.finetune.schedule.has_drifted", lambda earlier, _: len(earlier) == 2)
-    tuning.think = lambda: thought_after.append(tuning.schedule.begun) or Verdict()
+def test_a_drift_with_no_failure_gets_one_round_of_learning(furuta, trained, monkeypatch):
+    tuning, adapted_after = Tuning(trained, Bench(furuta)), []
+    monkeypatch.setattr("servoloop.controller.drift.DriftDetector.add", lambda *_: tuning.schedule.begun == 3)
+    tuning.adapt = lambda: adapted_after.append(tuning.schedule.begun) or RoundResult()
     tuning.schedule.work(4)
-    assert thought_after == tuning.schedule.drifts == [3]
+    assert adapted_after == tuning.schedule.drifts == [3]
 
 
 def test_on_a_rig_that_needs_no_help_the_policy_stays_as_it_was(furuta, trained):
     tuning = Tuning(trained, Bench(furuta))
     tuning.schedule.improve()
-    assert tuning.contest.proved
-    assert tuning.schedule.armed_s < 20
+    assert tuning.selector.outcome == "unchanged"
+    assert len(tuning.schedule.played) == 3
     assert tuning.run.policy.read_bytes() == (trained / "policy.onnx").read_bytes()
 
 
 def test_a_policy_that_gets_by_on_a_robot_unlike_its_model_still_practises(furuta, trained, policy, monkeypatch):
-    monkeypatch.setattr("servoloop.learn.finetune.thinking.CHECKS", 1)
+    monkeypatch.setattr("servoloop.learn.finetune.twin_trainer.CHECKS", 1)
     tuning, bouts = Tuning(trained, Bench(furuta, motor=1.3, payload_kg={"tip": 0.002}), practice_steps=1), []
     assert tuning.bench.episode(policy.act).success
     tuning.adaptation.practise = lambda steps, share: bouts.append(steps)
-    verdict = tuning.think()
-    assert (bool(bouts), verdict.candidate, verdict.forecasts[0].passes) == (True, None, True)
+    result = tuning.adapt()
+    assert (bool(bouts), result.candidate) == (True, None)
+    assert result.forecasts[0].successes >= GATE_RATE * GATE_EPISODES
 
 
 def test_the_gate_lets_no_candidate_through_that_does_no_better_in_the_twin(furuta, trained, policy, monkeypatch):
-    monkeypatch.setattr("servoloop.learn.finetune.thinking.CHECKS", 1)
+    monkeypatch.setattr("servoloop.learn.finetune.twin_trainer.CHECKS", 1)
     tuning = Tuning(trained, Bench(furuta, delay_ms=40.0), practice_steps=1)
     tuning.bench.episode(policy.act)
     tuning.adaptation.practise = lambda steps, share: None
-    verdict = tuning.think()
-    assert (verdict.candidate, verdict.forecasts[0].passes) == (None, False)
+    result = tuning.adapt()
+    assert result.candidate is None
+    assert result.forecasts[0].successes < GATE_EPISODES / 2
     assert not tuning.run.candidate.exists()
 
 
 def test_a_candidate_that_had_won_its_trials_when_the_run_was_killed_becomes_the_best(furuta, trained):
     tuning = Tuning(trained, Bench(furuta))
     tuning.run.candidate.write_bytes(tuning.adaptation.export())
-    tuning.contest.episodes += [Episode(version, Phase.POLICY, 100.0 + version, version > 0) for version in (0, 1, 1)]
+    tuning.selector.episodes += [Episode(each, Phase.POLICY, 100.0 + each, each > 0) for each in [0] * 3 + [1] * 5]
     tuning.schedule.take_up()
     assert Policy.load(tuning.run.policy).manifest.version == 1
 
@@ -140,6 +149,46 @@ def test_steps_reach_replay_once_each_however_they_arrive_and_a_roll_back_restor
     assert not np.array_equal(tuning.newest().act(whole.obs), policy.act(whole.obs))
     tuning.roll_back()
     np.testing.assert_array_equal(tuning.newest().act(whole.obs), policy.act(whole.obs))
+
+
+def test_without_a_twin_it_learns_on_after_a_drift(furuta, trained, policy):
+    tuning = Tuning(trained, Bench(furuta), twin=False, updates_per_step=0.05)
+    for _ in range(3):
+        tuning.bench.episode(policy.act)
+    tuning.commit()
+    assert sum(tuning.adaptation.replay_once() for _ in range(100)) == 45
+    tuning.start_over()
+    tuning.commit()
+    assert len(tuning.adaptation.real) == 300
+    assert sum(tuning.adaptation.replay_once() for _ in range(100)) == 15
+
+
+def test_a_round_waits_for_rows_that_reach_the_log_late(furuta, trained, policy):
+    tuning, said = Tuning(trained, Bench(furuta)), []
+    tuning.bench.episode(policy.act)
+    orders = [Order(job="adapt", rows=len(tuning.bench.rows)).model_dump_json().encode()]
+
+    def listen(_wait_s):
+        """The recorder is slow: each time that the learner looks, only a few more rows are there."""
+        tuning.commit(10)
+        return None if said else [orders.pop()] if orders else []
+
+    process = LearnerProcess(
+        SimpleNamespace(listen=listen, say=said.append), Run.open(trained), tuning.run, tuning.settings
+    )
+    process.twin_trainer.adapt = lambda: RoundResult(note=str(process.adaptation.log.count()))
+    process.serve()
+    assert RoundResult.model_validate_json(said[0]).note == str(len(tuning.bench.rows))
+
+
+def test_the_trials_of_an_arm_cover_its_goals():
+    workflows.train("so101", steps=32, config=write_config("eval_episodes = 1"), out="source")
+    arm = find_target("so101").robot
+    tuning = Tuning("source", Bench(arm))
+    for _ in range(4):
+        tuning.schedule._try(tuning.selector.best)
+    asked = list(dict.fromkeys(tuple(row.goal) for row in tuning.bench.rows if row.phase == Phase.POLICY))
+    assert asked == [tuple(trial_goal(arm.task, 0, 0, index)) for index in range(4)]
 
 
 @pytest.fixture
@@ -182,7 +231,7 @@ def test_old_logs_train_with_an_edited_reward(furuta, folder, trained, policy):
 def test_from_scratch_needs_no_model(furuta, folder):
     (folder / "model.xml").unlink()
     tuning = Tuning(None, Bench(furuta), find_target(folder))
-    start = tuning.contest.best
+    start = tuning.selector.best
     tuning.bench.loop.episode(Explorer(start, 1.0, 0.02, np.random.default_rng(0)), Phase.EXPLORE, 0)
     tuning.commit()
     assert all(tuning.adaptation.replay_once() for _ in range(4))

@@ -25,9 +25,8 @@ def test_one_episode_gives_the_worn_rigs_parameters_and_training_can_use_them(fu
     # Mass and strength can be scaled together with no effect, so it is their ratio that the data gives.
     moment = 0.024 * found["mass.pendulum"] * (0.0645 - found["centre_z.pendulum"])
     assert moment / found["motor.motor"] == pytest.approx((0.024 * 0.0645 + 0.012 * 0.129) / 0.7, rel=0.05)
-    assert any(
-        {"motor.motor", "friction.arm"} <= set(group) or "mass.pendulum" in group for group in result["confounded"]
-    )
+    assert any({"mass.pendulum", "motor.motor"} <= set(group) for group in result["confounded"])
+    assert not any("delay" in group for group in result["confounded"])
     assert not result["parameters"]["centre_z.arm"]["determined"]
     assert result["parameters"]["delay"]["uncertainty"] < 0.001
     assert (run.folder / "robot/model.xml").read_bytes() == model

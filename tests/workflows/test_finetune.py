@@ -1,5 +1,6 @@
 """Fine-tuning with real processes."""
 
+import json
 import os
 import re
 import signal
@@ -31,15 +32,25 @@ def test_killed_it_leaves_no_process_and_resumes_with_every_step_and_new_policie
     kept = log.steps().column("time_s").tolist()
 
     code, result, stderr = cli.run(*arguments, "--resume")
-    assert (code, result["fault"]) == (0, None)
+    assert (code, result["outcome"], result["fault"]) == (4, "unproven", None)
     assert "the board's watchdog fired" in stderr
     assert 22 < result["robot_seconds"] <= 35
     assert log.steps().column("time_s").tolist()[: len(kept)] == kept
     first, second, *_ = log.episodes()
     assert (first.phase, first.version, second.phase) == ("policy", 0, "explore")
     assert log.last_version() > 0
-    assert result["return_after"] >= result["return_before"]
+    # So few trials can prove no new policy, and the result is that of the start's trials in both parts of the run.
+    assert Path("out/policy.onnx").read_bytes() == (trained / "policy.onnx").read_bytes()
+    returns = [each.total_reward for each in log.episodes() if (each.version, each.phase) == (0, "policy")]
+    assert (result["trials"], result["return_after"]) == (len(returns), pytest.approx(sum(returns) / len(returns)))
     assert workflows.export("out", out="best.onnx")["max_error"] < 1e-5
+
+
+def test_a_run_that_fails_every_episode_says_so(cli, trained):
+    code, result, _ = cli.run("finetune", trained, "--port", "emulator:worn", "--robot-seconds", 14, "--out", "out")
+    assert (code, result["outcome"], result["fault"]) == (4, "failed", None)
+    assert (result["success_after"], result["success_after_interval"]) == (0, [0, 0.793])
+    assert json.loads(Path("out/result.json").read_text())["outcome"] == "failed"
 
 
 def test_a_frozen_learner_does_not_stall_the_loop_and_a_dead_one_stops_it(cli, rig, trained):

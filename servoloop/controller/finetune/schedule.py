@@ -1,14 +1,15 @@
-"""Schedule: episode after episode, with policies swapped while the robot rests disarmed."""
+"""Schedule: episode after episode, with learning and changes of policy while the robot rests disarmed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Protocol
 
-from pydantic import Field
-
-from servoloop.controller.drift import has_drifted
+from servoloop.controller.drift import DriftDetector
 from servoloop.controller.driver import Driver, Play
-from servoloop.controller.finetune.contest import Contest, Forecast
+from servoloop.controller.finetune.goals import trial_goal
+from servoloop.controller.finetune.messages import RoundResult
+from servoloop.controller.finetune.selector import PolicySelector
 from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.log import Episode
 from servoloop.controller.policy import Policy
@@ -16,31 +17,26 @@ from servoloop.core.errors import Fault, InputError
 from servoloop.core.files import write_atomically
 from servoloop.core.robot import Robot
 from servoloop.core.run import Run
-from servoloop.core.validation import Table
+from servoloop.core.steps import Phase
 
 REST_S = 3.0
 """Kept back from the budget for bringing the robot to rest, unless that is over a fifth of what is left."""
 OPENING_S = 0.5
 SHORTEST_S = 1.0
+SLUMP_SHARE = 0.3
+SLUMP_EPISODES = 3
 
 
-class Verdict(Table):
-    """What came of a round of thinking."""
-
-    candidate: int | None = None
-    """The version, now in the run's candidate file, that passed the gate."""
-    forecasts: dict[int, Forecast] = Field(default_factory=dict)
-    """For the best policy and the candidate, by version."""
-    note: str = ""
-
-
-class Coach(Protocol):
+class RemoteLearner(Protocol):
     """The learner, as the robot's side sees it."""
 
-    def think(self) -> Verdict:
-        """Fit the twin and practise, while the robot rests. Without a twin it answers at once."""
+    has_twin: bool
 
-    def roll_back(self) -> None: ...
+    def adapt(self) -> RoundResult:
+        """Fit the twin and train in it, while the robot rests."""
+
+    def roll_back(self) -> None:
+        """Put the learner's actor back to the best policy."""
 
     def start_over(self) -> None:
         """The robot has changed, so steps from before the last episode are of another robot."""
@@ -53,91 +49,141 @@ class Schedule:
     driver: Driver
     robot: Robot
     run: Run
-    contest: Contest
+    selector: PolicySelector
     settings: FinetuneSettings
-    coach: Coach
+    learner: RemoteLearner
     say: Callable[[str], None]
     armed_s: float = 0.0
     begun: int = 0
     played: list[Episode] = field(default_factory=list)
     drifts: list[int] = field(default_factory=list)
+    _detector: DriftDetector | None = None
+    """Only a robot at work is watched for drift."""
+    _owes_learning: bool = False
+    """The learner gets a turn before the best policy is tried again."""
+    _has_new_steps: bool = False
+    _slumped_for: int = 0
 
     def take_up(self) -> None:
         """A run that was stopped may have left a candidate in the middle of its trials, or just after them."""
-        best, newest = self.contest.best, self._newest()
-        if newest.manifest.version > best.manifest.version and self.contest.trials(newest.manifest.version):
-            self.contest.challenger = newest
-            self.contest.judge(newest)
-        if self.contest.best is not best:
-            write_atomically(self.run.policy, self.contest.best.data)
+        best, newest = self.selector.best, self._newest()
+        version = newest.manifest.version
+        if version > best.manifest.version and self.selector.stats(version).trials:
+            self.selector.candidate = newest
+            self.selector.judge_candidate()
+        self._keep_best(best)
+        self._has_new_steps = bool(self.selector.episodes)
 
     def improve(self) -> None:
-        """Go on until the best policy is proved or the budget is spent."""
-        self._go_on(lambda: not self.contest.proved)
+        """Go on until the best policy is proven and no candidate is on trial, or the budget is spent."""
+        self._owes_learning = True
+        self._go_on(lambda: bool(self.selector.candidate) or not self.selector.is_proven)
 
     def work(self, episodes: float) -> None:
-        """Keep the robot at its task, and learn only after a drift, or while its best policy fails."""
-        self.contest.working = True
+        """Keep the robot at its task, and learn only after a drift, or while its best policy is failing."""
+        self._detector = DriftDetector()
         self._go_on(lambda: len(self.played) < episodes)
 
     def _go_on(self, wanted: Callable[[], bool]) -> None:
-        fresh_steps = bool(self.contest.episodes)
-        while wanted():
-            left_s = self.settings.robot_seconds - self.armed_s
-            # An episode that will be cut short proves nothing, so one is begun only if it would be the first.
-            if left_s < (self.robot.spec.episode.seconds + OPENING_S + REST_S if self.begun else SHORTEST_S):
-                return
-            trial = self.contest.next_trial()
-            # A policy that still succeeds after a drift has lost something all the same.
-            if fresh_steps and (trial is None or self.drifts[-1:] == [self.begun]):
-                self._think()
-                fresh_steps = False
+        selector = self.selector
+        while wanted() and self._has_time():
+            trial = selector.next_trial()
+            is_learners_turn = self._owes_learning and bool(selector.best_stats.trials) and not selector.candidate
+            if trial and not is_learners_turn:
+                self._try(trial)
+            elif self.learner.has_twin and self._has_new_steps:
+                self._adapt()
             else:
-                self._episode(trial or self._newest(), trial is None, left_s)
-                fresh_steps = True
+                self._explore()
 
-    def _think(self) -> None:
-        verdict = self.coach.think()
-        if verdict.note:
-            self.say(verdict.note)
-        self.contest.forecasts |= verdict.forecasts
-        if verdict.candidate is not None:
-            self.contest.challenger = self._newest()
+    def _has_time(self) -> bool:
+        """An episode that will be cut short proves nothing, so one is begun only if it would be the first."""
+        needed_s = self.robot.spec.episode.seconds + OPENING_S + REST_S if self.begun else SHORTEST_S
+        return self.settings.robot_seconds - self.armed_s >= needed_s
 
-    def _episode(self, policy: Policy, explores: bool, left_s: float) -> None:
-        contest, settings, version = self.contest, self.settings, policy.manifest.version
+    def _adapt(self) -> None:
+        result = self.learner.adapt()
+        self._owes_learning = self._has_new_steps = False
+        if result.note:
+            self.say(result.note)
+        self.selector.forecasts |= result.forecasts
+        if result.candidate is not None:
+            self.selector.candidate = self._newest()
+
+    def _try(self, policy: Policy) -> None:
+        selector, version, best = self.selector, policy.manifest.version, self.selector.best
+        goal = trial_goal(self.robot.task, self.settings.seed, version, len(selector.stats(version).trials))
+        episode = self._play(policy, Phase.POLICY, goal)
+        if episode is None:
+            return
+        if policy is not best:
+            self._watch_for_slump(episode)
+        elif self._detector is None:
+            self._owes_learning |= not episode.success
+        elif self._detector.add(episode):
+            self._start_over()
+        selector.add(policy, episode)
+        self._keep_best(best)
+
+    def _explore(self) -> None:
+        policy, self._owes_learning = self._newest(), False
+        if episode := self._play(policy, Phase.EXPLORE, None):
+            self._watch_for_slump(episode)
+            self.selector.add(policy, episode)
+
+    def _play(self, policy: Policy, phase: Phase, goal: list[float] | None) -> Episode | None:
+        settings, explores = self.settings, phase == Phase.EXPLORE
+        left_s = settings.robot_seconds - self.armed_s
         self.begun += 1
         order = Play(
             number=self.begun,
             seed=settings.seed,
             explores=explores,
             scale=None if settings.algo == "online" else settings.exploration,
+            goal=goal,
             act_within_s=left_s - min(REST_S, left_s / 5),
             armed_within_s=left_s,
         )
         episode, armed_s = self.driver.play(policy, order)
         self.armed_s += armed_s
-        if episode is None:
-            return
-        self.played.append(episode)
-        self.say(f"episode {self.begun}, {'exploring with ' * explores}version {version}: {episode}")
-        best = contest.best
-        if contest.working and policy is best and not explores and has_drifted(contest.trials(version), episode):
-            self.drifts.append(self.begun)
-            self.say("returns have drifted: the robot seems to have changed, so it is measured afresh")
-            contest.forget()
-            self.coach.start_over()
-        if contest.enter(policy, episode):
-            self.coach.roll_back()
+        self._has_new_steps = True
+        if episode:
+            self.played.append(episode)
+            self.say(f"episode {self.begun}, {'exploring with ' * explores}version {episode.version}: {episode}")
+        return episode
+
+    def _start_over(self) -> None:
+        """A policy that still succeeds after a drift has lost something all the same, so the learner gets a turn."""
+        self.drifts.append(self.begun)
+        self.say("results have drifted: the robot seems to have changed, so it is measured afresh")
+        self.selector.forget()
+        self.learner.start_over()
+        self._owes_learning = True
+
+    def _watch_for_slump(self, episode: Episode) -> None:
+        """Roll the learner back once several of its policies in a row have done far worse than the best."""
+        best_return = fmean(self.selector.best_stats.returns)
+        has_slumped = episode.total_reward < best_return - SLUMP_SHARE * abs(best_return)
+        self._slumped_for = self._slumped_for + 1 if has_slumped else 0
+        if self._slumped_for == SLUMP_EPISODES:
+            self._slumped_for = 0
+            self.learner.roll_back()
             self.say("the learner has got worse, and goes back to the best policy")
-        if contest.best is not best:
-            write_atomically(self.run.policy, contest.best.data)
-            self.say(f"version {version} is now the best policy")
+
+    def _keep_best(self, earlier: Policy) -> None:
+        best = self.selector.best
+        if best is not earlier:
+            write_atomically(self.run.policy, best.data)
+            self.say(f"version {best.manifest.version} is now the best policy")
+            if self._detector:
+                self._detector = DriftDetector()
+                for trial in self.selector.best_stats.trials:
+                    self._detector.add(trial)
 
     def _newest(self) -> Policy:
         """The learner's newest policy, checked like any other, or the best one if the learner has none yet."""
         if not self.run.candidate.exists():
-            return self.contest.best
+            return self.selector.best
         try:
             policy = Policy.load(self.run.candidate)
             policy.require(self.robot)

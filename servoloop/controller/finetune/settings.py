@@ -18,9 +18,8 @@ class FinetuneSettings(Table):
     device: Device = "cpu"
     data: list[str] = Field(default_factory=list)
     """Earlier runs, whose logs are learned from too."""
-    trials: Count = 2
-    """The episodes that a policy needs on the robot to become the best, and, if all succeed, to end the run.
-    It needs one fewer if the twin has foretold them."""
+    trials: Count = 3
+    """The fewest trials on which a policy may become the best, or be called proven. A task with goals needs eight."""
     exploration: Annotated[NonNegative, Field(le=2)] = 0.5
     """Times the policy's own spread."""
     twin: bool = True

@@ -50,6 +50,8 @@ class Adaptation:
         """`source` holds the checkpoint to start from. On resuming it is `run` itself, and from scratch, None."""
         self.run, self.settings, self.log = run, settings, Log(run.log)
         self.updates = self.version = self._age = 0
+        self._updates_owed = 0.0
+        """Without a twin, each step that enters replay earns `updates_per_step` updates."""
         self.training = self._begin(source) if source else self._begin_from_scratch()
         published = Policy.load(run.candidate).manifest.version if run.candidate.exists() else 0
         self.version = max(self.version, published, self.log.last_version())
@@ -62,6 +64,8 @@ class Adaptation:
         self.earlier_logs = [Log(Run.open(Path(folder)).log) for folder in settings.data]
         for found in (part for log in self.earlier_logs for part in log.transitions(self.robot)):
             self._take(found)
+        self.read()
+        self._updates_owed = max(0.0, self._updates_owed - self.updates)
 
     def adopt(self, policy: Policy) -> None:
         """Give the actor a policy file's weights. The critics keep what they have learned."""
@@ -75,6 +79,7 @@ class Adaptation:
     def start_over(self, first_row: int) -> None:
         """Steps from before `first_row` are of a robot that is no more. They stay in the log, but leave replay."""
         self.real.clear()
+        self._updates_owed = 0.0
         self.earlier_logs, self._follower.next_row = [], first_row
 
     def move_into(self, twin: Twin, forget: bool) -> None:
@@ -98,8 +103,9 @@ class Adaptation:
         settings, sac = self.settings, self._sac
         if not self.real or len(self.real) < sac.settings.batch_size:
             return False
-        if self.updates >= len(self.real) * settings.updates_per_step:
+        if self._updates_owed < 1:
             return False
+        self._updates_owed -= 1
         sac.actor_optimiser.lr, sac.q.optimiser.lr = settings.actor_lr, settings.critic_lr
         simulated = max(0.0, 1 - self.updates / settings.sim_fade_updates) / 2 * self.training.collector.simulates
         if simulated and (self.updates % SIMULATE_EVERY == 0 or not sac.q.replay):
@@ -153,6 +159,7 @@ class Adaptation:
                 self._learn_online(learner, found, action, slice(index, index + 1))
         else:
             self.real.add(found.obs, action, found.reward, found.next_obs, found.terminated, found.cut)
+            self._updates_owed += len(action) * self.settings.updates_per_step
 
     def _measure(self, found: Transitions) -> None:
         learner, seen = cast(Sac | Online, self.training.learner), self.training.collector.seen

@@ -6,51 +6,54 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from servoloop.controller.finetune.coach import BUSY, START_OVER, THINK
+from servoloop.controller.finetune.messages import BUSY, Order
 from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.policy import Policy
-from servoloop.controller.recorder import COMMIT_EVERY_S
 from servoloop.core.child import Parent, run_child
 from servoloop.core.files import write_atomically
 from servoloop.core.run import Run
 from servoloop.learn.finetune.adaptation import Adaptation
-from servoloop.learn.finetune.thinking import Thinker
+from servoloop.learn.finetune.twin_trainer import TwinTrainer
 from servoloop.sim.identify import unidentifiable
 
 ROUND_S = 0.5
 """How often the learner looks for new steps and, without a twin, publishes its actor."""
+LOG_POLL_S = 0.02
 
 
 class _Dismissed(Exception):
     pass
 
 
-class _Process:
+class LearnerProcess:
     def __init__(self, parent: Parent, source: Run | None, run: Run, settings: FinetuneSettings) -> None:
         self._parent, self._run = parent, run
         self.adaptation = Adaptation(source, run, settings)
         wants_twin = settings.twin and settings.algo == "sac" and self.adaptation.training.collector.simulates
         self.has_twin = wants_twin and not unidentifiable(self.adaptation.robot)
-        self._thinker = Thinker(self.adaptation, self._working)
-        self._orders: deque[bytes] = deque()
+        self.twin_trainer = TwinTrainer(self.adaptation, self._working)
+        self._orders: deque[Order] = deque()
         self._saved_at, self._published = time.monotonic(), self.adaptation.updates
 
     def serve(self) -> None:
+        """Until the parent is done, or dead."""
         busy = False
-        while True:
-            self._attend(0 if busy or self._orders else ROUND_S)
-            self.adaptation.read()
-            if self._orders:
-                self._obey(self._orders.popleft().decode())
-            else:
-                busy = not self.has_twin and self._replay()
+        with suppress(_Dismissed):
+            while True:
+                self._attend(0 if busy or self._orders else ROUND_S)
+                self.adaptation.read()
+                if self._orders:
+                    self._obey(self._orders.popleft())
+                else:
+                    busy = not self.has_twin and self._replay()
 
-    def _obey(self, order: str) -> None:
-        time.sleep(2 * COMMIT_EVERY_S)  # The episode's last rows are still on their way to the log.
-        if order == THINK:
-            self._parent.say(self._thinker.think().model_dump_json())
-        elif order == START_OVER:
-            self._thinker.start_over()
+    def _obey(self, order: Order) -> None:
+        while self.adaptation.log.count() < order.rows:  # The last episode may still be on its way to the log.
+            self._attend(LOG_POLL_S)
+        if order.job == "adapt":
+            self._parent.say(self.twin_trainer.adapt().model_dump_json())
+        elif order.job == "start over":
+            self.twin_trainer.start_over()
         else:
             best = Policy.load(self._run.policy)
             self.adaptation.adopt(best)
@@ -72,7 +75,7 @@ class _Process:
     def _attend(self, wait_s: float) -> None:
         if (orders := self._parent.listen(wait_s)) is None:
             raise _Dismissed
-        self._orders.extend(orders)
+        self._orders.extend(map(Order.model_validate_json, orders))
         if time.monotonic() - self._saved_at > self.adaptation.training.settings.checkpoint_s:
             self.adaptation.save()
             self._saved_at = time.monotonic()
@@ -80,7 +83,7 @@ class _Process:
 
 def learn(parent: Parent, source: str, folder: str, settings: str) -> None:
     os.nice(5)  # Where the loop may not have real-time priority, it must still come first.
-    process = _Process(
+    process = LearnerProcess(
         parent,
         Run.open(Path(source)) if source else None,
         Run.open(Path(folder)),
@@ -88,8 +91,7 @@ def learn(parent: Parent, source: str, folder: str, settings: str) -> None:
     )
     process.adaptation.save()
     parent.ready("twin" if process.has_twin else "")
-    with suppress(_Dismissed):
-        process.serve()
+    process.serve()
     process.adaptation.save()
 
 
