@@ -18,8 +18,10 @@ from servoloop.core.files import write_atomically
 from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.run import RECORD_FILE, Run, new_folder, resumable
 from servoloop.core.target import Target
+from servoloop.core.task_source import same_source
 from servoloop.core.validation import Layer, merge
 from servoloop.robots import find_target
+from servoloop.workflows.policy_check import require_fit
 from servoloop.workflows.session import Connection, Session, confirm, session
 
 SAVE_S = 30.0
@@ -35,7 +37,11 @@ class Finetuning:
     ) -> None:
         self._origin = Run.open(Path(origin)) if Path(origin, RECORD_FILE).exists() else None
         self._resumed = resumable(out, "finetune") if resume else None
-        if self._resumed and given is not None and _task_of(find_target(given)) != _task_of(self._resumed.target()):
+        if (
+            self._resumed
+            and given is not None
+            and not _same_task(find_target(given), self._resumed.target(quietly=True))
+        ):
             raise InputError(f"a resumed run keeps its own task. To change it, start anew: finetune {out} --target ...")
         source = self._resumed or self._origin
         self._target = source.target() if source and (resume or given is None) else find_target(given or origin)
@@ -57,8 +63,8 @@ class Finetuning:
         # A run that was killed as it began has no policy of its own yet.
         holder = next((run for run in (self._resumed, self._origin) if run and run.policy.exists()), self._origin)
         self._start = Policy.load(holder.policy) if holder else None
-        if self._start:
-            self._start.require(robot)
+        if holder and self._start:
+            require_fit(self._start, holder.policy, robot)
         self._folder = self._resumed.folder if self._resumed else new_folder(out, "finetune")
         self._schedule: Schedule | None = None
         self._armed_before_s = 0.0
@@ -112,8 +118,8 @@ class Finetuning:
         return result | {"policy": policy} | summarise(schedule.played if schedule else []) | timing | {"fault": None}
 
 
-def _task_of(target: Target) -> bytes | None:
-    return target.robot.task.path.read_bytes() if target.robot else None
+def _same_task(one: Target, other: Target) -> bool:
+    return bool(one.robot and other.robot and same_source(one.robot.task, other.robot.task))
 
 
 def _with_checked_data(settings: FinetuneSettings, robot: Robot) -> FinetuneSettings:

@@ -10,11 +10,11 @@ from servoloop.controller.log import Episode
 from servoloop.controller.policy import Policy
 from servoloop.core.steps import Phase
 
-TWIN_ODDS = 2.0
-"""Before any trial, the twin is taken to be wrong one time in three."""
+TWIN_ODDS = 3.0
+"""Before any trial, the twin is taken to be wrong one time in four."""
 PROOF = 0.95
 """A policy is proven when it is this likely to be reliable, and failing when it is this likely not to be."""
-REPLACEMENT = 0.98
+REPLACEMENT = 0.99
 """A candidate replaces the best policy when it is this likely to be better."""
 MOST_TRIALS = 20
 """Of a candidate."""

@@ -17,6 +17,7 @@ from servoloop.core.files import write_atomically
 from servoloop.core.robot import Robot
 from servoloop.core.run import Run
 from servoloop.core.steps import Phase, Transitions
+from servoloop.core.task_source import same_source
 from servoloop.core.twin import Twin
 from servoloop.export import read_weights
 from servoloop.learn.algorithms import resolve_settings
@@ -136,9 +137,9 @@ class Adaptation:
             return training
         _adopt(training, start := Policy.load(self.run.policy))
         self.version = start.manifest.version
-        tasks = {(each.folder / "robot" / "task.py").read_bytes() for each in (source, self.run)}
+        is_new_task = training.collector.simulates and not _has_task_of(source, cast(Robot, training.target.robot))
         # Critics of another algorithm, or of another reward, are fitted anew.
-        if training.settings.algo != self.settings.algo or (len(tasks) > 1 and training.collector.simulates):
+        if training.settings.algo != self.settings.algo or is_new_task:
             training = convert(training, self.settings.algo, machine)
         torch.manual_seed(self.settings.seed)
         return training
@@ -151,6 +152,7 @@ class Adaptation:
 
     def _take(self, found: Transitions) -> None:
         learner, collector = self.training.learner, self.training.collector
+        self.training.note_real(found.history)
         action = np.clip(collector.meaning.to_unit(found.proposed), -1, 1)
         if not collector.simulates and len(found.obs):
             self._measure(found)
@@ -193,6 +195,13 @@ class Adaptation:
         )
         self._age = 0 if cut[0] else self._age + 1
         self.updates += 1
+
+
+def _has_task_of(run: Run, robot: Robot) -> bool:
+    try:
+        return same_source(cast(Robot, run.target(quietly=True).robot).task, robot.task)
+    except InputError:  # The run's own task is broken, and the robot's is not.
+        return False
 
 
 def _adopt(training: Training, policy: Policy) -> None:
