@@ -15,6 +15,7 @@ from typing import NoReturn
 from servoloop.core.errors import Fault, InputError, describe
 from servoloop.core.lines import Lines, readable
 from servoloop.core.signals import ENDING, StopRequest
+from servoloop.core.streams import forgiving_streams
 
 READY, FAILED = "ready ", "failed "
 POLL_S = 0.05
@@ -184,7 +185,8 @@ def run_child(work: Callable[..., None], has_duties: bool = False) -> NoReturn:
         signal.signal(number, signal.SIG_IGN)
     parent = Parent(has_duties)
     try:
-        work(parent, *sys.argv[1:])
+        with forgiving_streams():
+            work(parent, *sys.argv[1:])
     except Exception as error:
         parent.say(FAILED + " ".join(describe(error).split())[:2000])
         os._exit(1)  # No clean-up: SQLite would try to write to the disk that has just filled.

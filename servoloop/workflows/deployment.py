@@ -12,13 +12,13 @@ from servoloop.controller.log import summarise
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
-from servoloop.core.run import RECORD_FILE, Run, new_folder
+from servoloop.core.run import Run, new_folder
 from servoloop.core.spec import MAX_RATE_HZ
 from servoloop.core.steps import Phase
 from servoloop.core.validation import Count, Positive, Table, merge, user_layers
 from servoloop.workflows.finetuning import Finetuning
 from servoloop.workflows.session import Connection, Session, confirm, session
-from servoloop.workflows.targets import load_for_robot
+from servoloop.workflows.targets import load_for_robot, run_holding
 
 DEFAULT_EPISODES = 10
 A_YEAR_S = 3.2e7
@@ -83,7 +83,7 @@ def _learning(path: Path, settings: DeploySettings, given: str | Path | None, ou
     if settings.shadow or settings.rate:
         raise InputError("--learn needs the robot to move at the policy's own rate, so not --shadow or --rate.")
     policy = Policy.load(path)
-    run = Run.open(path.parent) if (path.parent / RECORD_FILE).exists() else None
+    run = run_holding(path)
     if not (run and run.checkpoint.exists() and Policy.load(run.policy).data == policy.data):
         raise InputError(f"--learn needs the critics too, and {path} has none. Give the policy.onnx of a run of train.")
     return Finetuning(run.folder, user_layers(None, {"robot_seconds": settings.seconds or A_YEAR_S}), given, out, False)

@@ -12,6 +12,7 @@ from servoloop.controller.finetune.settings import FROM_SCRATCH, FinetuneSetting
 from servoloop.controller.finetune.summary import summarise_selection
 from servoloop.controller.log import Log, summarise
 from servoloop.controller.policy import Policy
+from servoloop.controller.relabel import relabelled
 from servoloop.core.child import Child
 from servoloop.core.errors import InputError
 from servoloop.core.files import write_atomically
@@ -80,9 +81,12 @@ class Finetuning:
             run = self._resumed or Run.create(self._folder, "finetune", self._target, self._settings.model_dump())
             opened.record_into(run, is_new=not self._resumed)
             if self._start and not run.policy.exists():
-                write_atomically(run.policy, self._start.data)
-            start = run if run.checkpoint.exists() else self._origin
-            arguments = (start.folder if start else "", run.folder, self._settings.model_dump_json())
+                write_atomically(run.policy, relabelled(self._start, self._target.name).data)
+            arguments = (
+                self._origin.folder if self._origin else "",
+                str(opened.lock),
+                self._settings.model_dump_json(),
+            )
             learner = Child("learner", "servoloop.learn.finetune.adaptation_process", *arguments, shares=(opened.lock,))
             has_twin = bool(opened.start(learner, SAVE_S))
             schedule = self._prepare(opened, run, learner, has_twin, connection)
@@ -126,8 +130,8 @@ def _with_checked_data(settings: FinetuneSettings, robot: Robot) -> FinetuneSett
     """Logs hold raw readings, so those of any task will do, if they are from a robot that is wired the same."""
     for folder in settings.data:
         run = Run.open(Path(folder))
-        Log(run.log).count()
-        recorded: Target = run.target()
+        Log(run.log).require_sound()
+        recorded: Target = run.target(quietly=True)
         theirs, ours = recorded.robot and recorded.robot.meaning(), robot.meaning()
         if not theirs or (theirs.wiring, theirs.rate_hz, theirs.high) != (ours.wiring, ours.rate_hz, ours.high):
             raise InputError(

@@ -161,5 +161,5 @@ def _tensorboard(run: Run) -> Iterator[Callable[[dict[str, Any]], None]]:
             if value is not None and name != "steps":
                 writer.add_scalar(name, value, line["steps"])
 
-    with board(run.folder / "tensorboard", flush_secs=5) as writer:
+    with board(run.fixed_folder / "tensorboard", flush_secs=5) as writer:
         yield write

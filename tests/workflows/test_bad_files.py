@@ -222,7 +222,7 @@ def in_a_shell(line, **options):
     return subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, text=True, **options)
 
 
-@pytest.mark.parametrize("streams", [">&-", "2>&-", "<&- >&- 2>&-"])
+@pytest.mark.parametrize("streams", [">&-", "2>&-", "<&- >&- 2>&-", "2>/dev/full"])
 def test_a_closed_stream_stops_no_work(streams):
     stored("finetune")
     with Path("finetune/robot/task.py").open("a") as task:

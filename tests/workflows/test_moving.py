@@ -8,7 +8,7 @@ from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
 from servoloop.core.run import Run
 from servoloop.learn.checkpoint import load_checkpoint
-from tests.support.commands import wait_for
+from tests.support.commands import child_of, wait_for
 from tests.support.released import stored
 
 
@@ -45,7 +45,7 @@ def test_a_resumed_train_goes_on_with_its_robot_and_saves(monkeypatch):
         return lines
 
     monkeypatch.setattr(Run, "metric_lines", then_move)
-    result = workflows.train("furuta", steps=450, out="run", resume=True)
+    result = workflows.train("furuta", steps=450, tensorboard=True, out="run", resume=True)
     assert_whole_at("moved", result)
     assert load_checkpoint(Path("moved/checkpoint.safetensors"))["collector"]["steps"] == result["steps"] == 450
     assert Run.open(Path("moved")).metric_lines()[-1]["steps"] == 450
@@ -54,8 +54,10 @@ def test_a_resumed_train_goes_on_with_its_robot_and_saves(monkeypatch):
 
 def test_finetune_and_its_learner_go_on(cli):
     tuning = cli.start("finetune", stored("train-sac"), "--port", "emulator", "--robot-seconds", 3, "--out", "run")
-    wait_for(has_steps, within_s=120)
-    Path("run").rename("moved")
+    wait_for(lambda: child_of(tuning, "adaptation_process"), within_s=120)
+    Path("run").rename("starting")
+    wait_for(lambda: tuning.poll() is not None or Log(Path("starting/log.sqlite")).count(), within_s=120)
+    Path("starting").rename("moved")
     Path("moved/checkpoint.safetensors").unlink()
     _, result, _ = cli.finish(tuning)
     assert result["fault"] is None

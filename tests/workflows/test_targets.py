@@ -103,6 +103,14 @@ def test_a_policy_taken_out_of_a_run_still_asks_for_the_runs_robot(arm):
     assert after.model_copy(update={"target": before.target}) == before
 
 
+def test_the_starting_policy_that_finetune_keeps_asks_for_the_new_robot():
+    robot = stored("my-pendulum")
+    workflows.finetune(stored("train-sac"), target=robot, port="emulator", robot_seconds=0.5, out="tuned")
+    assert load_for_robot(Path("tuned/policy.onnx"), None)[2].folder == Path("tuned/robot")
+    with pytest.raises(InputError, match="--target"):
+        stop_of(shutil.copy("tuned/policy.onnx", "taken.onnx"))
+
+
 def test_an_export_names_the_robot_of_its_run():
     stored("finetune")
     shutil.copy(stored("train-sac") / "policy.onnx", "finetune/policy.onnx")

@@ -81,14 +81,11 @@ class LearnerProcess:
             self._saved_at = time.monotonic()
 
 
-def learn(parent: Parent, source: str, folder: str, settings: str) -> None:
+def learn(parent: Parent, origin: str, lock: str, settings: str) -> None:
     os.nice(5)  # Where the loop may not have real-time priority, it must still come first.
-    process = LearnerProcess(
-        parent,
-        Run.open(Path(source)) if source else None,
-        Run.open(Path(folder)),
-        FinetuneSettings.model_validate_json(settings),
-    )
+    run = Run.inherit(int(lock))
+    source = run if run.checkpoint.exists() else Run.open(Path(origin)) if origin else None
+    process = LearnerProcess(parent, source, run, FinetuneSettings.model_validate_json(settings))
     process.adaptation.save()
     parent.ready("twin" if process.has_twin else "")
     process.serve()
