@@ -4,16 +4,26 @@ from pathlib import Path
 
 from servoloop.core.errors import InputError
 from servoloop.core.robot import SPEC_FILE, Robot
+from servoloop.core.run import robot_files
 from servoloop.core.target import Target, TargetName
 from servoloop.core.validation import suggest
 
 BUNDLED = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob(f"*/{SPEC_FILE}"))}
 
 
+def bundled_target(name: str) -> Target:
+    return Target(TargetName(kind="bundled", name=name), Robot.load(BUNDLED[name]))
+
+
 def find_target(text: str | Path) -> Target:
     """A bundled name comes first, then a folder. Anything else is taken for a Gymnasium id."""
     if isinstance(text, str) and text in BUNDLED:
-        return Target(TargetName(kind="bundled", name=text), Robot.load(BUNDLED[text]))
+        if Path(text, SPEC_FILE).is_file() and _contents(Path(text)) != _contents(BUNDLED[text]):
+            raise InputError(
+                f'"{text}" is both a bundled robot and a robot folder here, and the two differ. Write ./{text} for '
+                "yours, or rename it."
+            )
+        return bundled_target(text)
     if Path(text).is_dir():
         robot = Robot.load(Path(text))
         return Target(TargetName(kind="folder", name=robot.spec.name), robot)
@@ -25,3 +35,7 @@ def find_robot(text: str | Path) -> Robot:
     if robot is None:
         raise InputError(f'"{text}" is neither a robot folder nor a bundled robot. {suggest(str(text), BUNDLED)}')
     return robot
+
+
+def _contents(folder: Path) -> dict[Path, bytes]:
+    return {name: path.read_bytes() for name, path in robot_files(folder).items()}

@@ -11,7 +11,7 @@ from servoloop.core.origin import ORIGIN_FILE
 from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.run import LOG_FILE, RECORD_FILE, ROBOT_FOLDER, Run
 from servoloop.core.target import Target, TargetName
-from servoloop.robots import BUNDLED, find_target
+from servoloop.robots import BUNDLED, bundled_target, find_target
 from servoloop.workflows.policy_check import require_fit
 
 SIGNS_OF_A_RUN = (RECORD_FILE, f"{ROBOT_FOLDER}/{SPEC_FILE}", ORIGIN_FILE, LOG_FILE)
@@ -29,7 +29,7 @@ def target_of(policy: Policy, path: Path, given: str | Path | None) -> Target:
         raise InputError(f"{error} Name the target of {path} with --target.") from error
     named = policy.manifest.target
     if named.kind == "bundled" and named.name in BUNDLED:
-        return find_target(named.name)
+        return bundled_target(named.name)
     if named.kind == "gymnasium":
         # Gymnasium would import whatever stands before a colon.
         return Target(TargetName(kind="gymnasium", name=named.name.rpartition(":")[2]), None)

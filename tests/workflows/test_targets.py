@@ -194,3 +194,12 @@ def test_each_command_says_it_once(cli, capsys):
     tuned = cli.run("finetune", "run", "--port", "emulator", "--robot-seconds", 0.5, "--out", "tuned")
     assert (tuned.result["run"], tuned.stderr.count("has changed since")) == ("tuned", 1)
     assert len(warnings_of("tuned", capsys)) == 1
+
+
+def test_a_bundled_name_never_stands_in_for_an_edited_folder_of_that_name():
+    workflows.init("so101", like="so101")
+    assert find_target("so101").name.kind == "bundled"
+    edit(Path("so101/robot.toml"), 'stop = "hold"', 'stop = "release"')
+    with pytest.raises(InputError, match=r"Write \./so101"):
+        find_target("so101")
+    assert find_target("./so101").robot.spec.bus.stop == "release"
