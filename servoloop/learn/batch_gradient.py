@@ -34,6 +34,7 @@ class BatchGradient(OnPolicy):
         self.q = QFit(self.actor, settings, settings, settings.critic_lr) if wanted else None
 
     def update(self, rollout: Rollout) -> Figures:
+        self.fit_value_level(rollout)
         settings, judged, alive = self.settings, self.judge(rollout), torch.from_numpy(rollout.alive)
         q = self.q.at(judged.policy, judged.obs) if self.q and self.q.updates else None
         loss = policy_gradient_loss(settings, judged.policy, rollout, judged.advantages, q)

@@ -24,6 +24,10 @@ from servoloop.learn.rollout import Rollout, RolloutBuffer
 from servoloop.learn.settings import Settings
 
 LOWEST_LR_SHARE = 0.05
+LEVEL_RATE = 0.1
+"""The share of the error in V's level that one rollout removes. The rest is left, since one rollout is noisy."""
+LEAST_LEVEL_EFFECT = 0.01
+"""With γ near 1 and no termination, a rollout says next to nothing of V's level, and must not move it without bound."""
 
 
 class OnPolicySettings(Settings, EstimatorSettings):
@@ -141,6 +145,35 @@ class OnPolicy(Learner):
     def value(self, normalised: Tensor) -> Tensor:
         values: Tensor = self.critic(self.actor.body(normalised) if self._shared else normalised)
         return values
+
+    @torch.no_grad()
+    def fit_value_level(self, rollout: Rollout) -> None:
+        """Move V's output bias toward the level at which the rollout's errors average zero.
+
+        That level is near the mean reward / (1 − γ), which can be many times the differences between states. Left to
+        gradient steps, it is built from the hidden units, which bends V out of shape. At a time limit V then bootstraps
+        from states where it was never fitted, the error feeds on itself, and the actor climbs a V that is upside down.
+        """
+        if not self.settings.needs_values:
+            return
+        values, next_values = (
+            self.value(self.actor.normalise(obs)).numpy(force=True).astype(np.float64)
+            for obs in (rollout.obs, rollout.next_obs)
+        )
+
+        def mean_error(shift: float) -> float:
+            shifted = values + shift
+            targets = estimate_returns(self.settings.value_target, self.settings, rollout, shifted, next_values + shift)
+            return float((targets - shifted)[rollout.alive].mean())
+
+        # The targets bootstrap, and so rise with V: raising V by 1 removes only a part of 1 from the error.
+        error = mean_error(0.0)
+        removed_by_one = max(error - mean_error(1.0), LEAST_LEVEL_EFFECT)
+        rollouts_seen = self.obs_moments.count / rollout.alive.sum()
+        rate = float(np.clip(1 / rollouts_seen, LEVEL_RATE, 1.0))
+        optimiser = self.optimisers["actor" if self._shared else "critic"]
+        output_bias = optimiser.parameters[-1]
+        optimiser.shift(output_bias, rate * error / removed_by_one)
 
     def judge(self, rollout: Rollout) -> Judged:
         obs = self.actor.normalise(rollout.obs)

@@ -17,7 +17,7 @@ class Adam:
     def __init__(self, name: str, parameters: Iterable[Tensor], lr: float, max_norm: float | None = None) -> None:
         self.name, self.lr, self._max_norm = name, lr, max_norm
         self.parameters = list(parameters)
-        self._stepped = [each.detach() for each in self.parameters]
+        self._stepped = self._own = [each.detach() for each in self.parameters]
         self._first = [torch.zeros_like(each) for each in self.parameters]
         self._second = [torch.zeros_like(each) for each in self.parameters]
         self._steps = self.parameters[0].new_zeros(())
@@ -30,7 +30,7 @@ class Adam:
         return value
 
     def descent(self, figures: Callable[..., Sequence[Tensor]], bf16: bool = False) -> Callable[..., list[float]]:
-        """A faster `minimise`, for a loss that is always worked out in the same way, as `Captured` requires.
+        """A faster `minimise`, for a loss that `Captured` can replay. Any other loss runs at torch's speed.
 
         `figures` gives the loss, then any other numbers of interest. The result takes the same arguments as arrays,
         takes one step, and returns those numbers.
@@ -59,7 +59,7 @@ class Adam:
 
     def _gradients(self, loss: Tensor) -> Sequence[Tensor]:
         """And last, with a `max_norm`, what they must be divided by to keep within it."""
-        gradients = torch.autograd.grad(loss, self.parameters)
+        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         if not self._max_norm:
             return gradients
         joined = torch.cat([each.reshape(-1) for each in gradients], 0)
@@ -86,9 +86,23 @@ class Adam:
             maximize=False,
             grad_scale=excess,
         )
+        self._follow_redirected()
+
+    def shift(self, parameter: Tensor, amount: float) -> None:
+        """Add `amount` to one of the parameters, outside of any step."""
+        index = next(index for index, each in enumerate(self.parameters) if each is parameter)
+        self._stepped[index].add_(amount)
+        self._follow_redirected()
+
+    def _follow_redirected(self) -> None:
+        if self._stepped is not self._own:
+            torch._foreach_copy_(self._own, self._stepped)
 
     def redirect(self, weights: list[Tensor], state: list[Tensor]) -> None:
-        """Apply the parameters' gradients to other `weights`, with other tensors in the place of those of `state`."""
+        """Apply the parameters' gradients to other `weights`, with other tensors in the place of those of `state`.
+
+        After each step the parameters take the values of those weights.
+        """
         self._stepped, count = weights, len(weights)
         self._first, self._second, self._steps = state[:count], state[count:-1], state[-1]
 

@@ -72,7 +72,7 @@ def test_with_frozen_weights_the_traces_steps_sum_to_gaes_gradient(r, gamma, lam
     traced, total = Traced("actor", [weights], OnlineSettings(algo="online", gamma=gamma, lam=lam), 1.0), 0
     errors = td_errors(r.rewards, r.values, r.next_values, r.ends[0], gamma)[:, 0]
     for score, error, ended in zip(scores, errors, r.ended[:, 0], strict=True):
-        traced.mark(weights @ torch.from_numpy(score))
+        traced.mark(traced.gradient(weights @ torch.from_numpy(score)).numpy())
         total += error * traced.trace
         traced.trace *= not ended
     assert_allclose(total, gae(r.rewards, r.values, r.next_values, *r.ends, gamma, lam)[:, 0] @ scores, atol=1e-12)

@@ -1,6 +1,10 @@
 """Advantage actor-critic: step parallel environments in sync, estimate Â with V, and take one step on both."""
 
-from servoloop.core.validation import NonNegative
+from typing import Annotated
+
+from pydantic import Field
+
+from servoloop.core.validation import NonNegative, Positive, Whole
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Figures
 from servoloop.learn.losses import policy_gradient_loss
@@ -14,13 +18,21 @@ class A2cSettings(OnPolicySettings):
     standardise: bool = False
     """Over so few steps it magnifies noise, and the policy narrows before it has found the way."""
     entropy: NonNegative = 0.005
+    critic_lr: Positive = 3e-3
+    value_steps: Annotated[Whole, Field(ge=0)] = 4
+    """Further steps on V for each rollout. Advantages over so few steps are only as good as V."""
 
 
 class A2c(OnPolicy):
+    settings: A2cSettings
+
     def __init__(self, settings: A2cSettings, collector: Collector) -> None:
         super().__init__(settings, collector, settings.rollout_steps)
 
     def update(self, rollout: Rollout) -> Figures:
+        self.fit_value_level(rollout)
         judged = self.judge(rollout)
         loss = policy_gradient_loss(self.settings, judged.policy, rollout, judged.advantages)
-        return self.descend(judged.policy, loss, judged.values - judged.targets)
+        figures = self.descend(judged.policy, loss, judged.values - judged.targets)
+        self.fit_values(judged.obs.flatten(0, 1), judged.targets.flatten(), self.settings.value_steps)
+        return figures

@@ -13,28 +13,32 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from servoloop.core.arrays import Array
+from servoloop.core.arrays import Array, State
 from servoloop.core.errors import Fault
 from servoloop.core.validation import Count, NonNegative, Positive, Share
 from servoloop.learn import estimators
+from servoloop.learn.capture import Captured
 from servoloop.learn.collector import Collector
-from servoloop.learn.distributions import Distribution
 from servoloop.learn.learner import Figures, Learner
-from servoloop.learn.networks import Actor, value_network
+from servoloop.learn.networks import Actor, Sampler, value_network
 from servoloop.learn.normalise import ReturnScale, RunningMoments
 from servoloop.learn.saved import Saved
 from servoloop.learn.settings import Envs, Layers, Settings
 from servoloop.sim.envs import Step
 
+FORGETTING = 5
+"""The largest δ fades by a factor of e over the last 1 / FORGETTING of the steps so far."""
+
 
 class OnlineSettings(Settings):
     envs: Envs = 1
-    layers: Layers = "sparse"
+    layers: Layers = "tanh"
+    """The actor's. V's are always sparse. LayerNorm hides the input's size, so an actor with it cannot ease off."""
     eval_every: Count = 3_000
     lam: Share = 0.8
     lr: Positive = 1.0
-    actor_caution: Positive = 3.0
-    critic_caution: Positive = 2.0
+    actor_caution: Positive = 1.5
+    critic_caution: Positive = 0.5
     """The κ of each step's bound."""
     entropy: NonNegative = 0.01
     discount_weighting: bool = False
@@ -59,9 +63,11 @@ class Traced(Saved):
         torch.nn.utils.vector_to_parameters(flat, self._parameters)  # They become views of `flat`.
         self._weights, self.trace = flat.numpy(), np.zeros_like(flat.numpy())
 
-    def mark(self, output: Tensor) -> None:
-        gradient = torch.cat([each.ravel() for each in torch.autograd.grad(output, self._parameters)])
-        estimators.advance_trace(self.trace, gradient.numpy(), self._settings.gamma, self._settings.lam)
+    def gradient(self, output: Tensor) -> Tensor:
+        return torch.cat([each.ravel() for each in torch.autograd.grad(output, self._parameters)])
+
+    def mark(self, gradient: Array) -> None:
+        estimators.advance_trace(self.trace, gradient, self._settings.gamma, self._settings.lam)
 
     def step(self, error: float) -> None:
         """Along δz, but never so far as to overshoot: the step is at most 1 / (κ · max(|δ|, 1) · ‖z‖₁)."""
@@ -72,7 +78,7 @@ class Traced(Saved):
 
 
 class Online(Learner):
-    saved = ("actor", "critic", "traces", "obs_moments", "return_scale")
+    saved = ("actor", "critic", "traces", "obs_moments", "return_scale", "largest_error")
 
     def __init__(self, settings: OnlineSettings, collector: Collector) -> None:
         self.settings, self.collector = settings, collector
@@ -84,35 +90,65 @@ class Online(Learner):
             "critic": Traced("critic", self.critic.parameters(), settings, settings.critic_caution),
         }
         self.obs_moments, self.return_scale = RunningMoments(inputs), ReturnScale(1, settings.gamma)
+        self.largest_error = 0.0
+        self._sampler = Sampler(self.actor)
+        self._critic_terms = Captured(self._values_and_gradient, self.actor.device)
+        self._actor_terms = Captured(self._score_gradient, self.actor.device)
 
     def advance(self) -> Figures:
         self.obs_moments.update(self.collector.obs)
         self.actor.track(self.obs_moments)
-        return self.play()
+        return self.play(magnify=True)
 
-    def play(self, actor_too: bool = True) -> Figures:
+    def restore(self, state: State) -> None:
+        super().restore({"largest_error": 1.0} | state)  # A checkpoint that lacks it took δ at its own size.
+
+    def play(self, actor_too: bool = True, magnify: bool = False) -> Figures:
         obs, age = self.collector.obs, int(self.collector.ages[0])
-        policy = self.actor.policy(self.actor.normalise(obs))
-        raw = policy.sample().detach()
-        step = self.collector.step(policy.action(raw).numpy())
+        raw, action, _ = self._sampler.act(obs)
+        step = self.collector.step(action)
         self.return_scale.update(step.reward, step.ended)
-        return self.learn(obs, policy if actor_too else None, raw, step, age)
+        return self.learn(obs, raw, step, age, actor_too, magnify)
 
-    def learn(self, obs: Array, policy: Distribution | None, raw: Tensor, step: Step, age: int) -> Figures:
-        """From one transition, with a batch axis of 1. With no `policy`, only V learns."""
+    def learn(
+        self, obs: Array, raw: Array, step: Step, age: int, actor_too: bool = True, magnify: bool = False
+    ) -> Figures:
+        """From one transition, with a batch axis of 1. `magnify` is for training, and too bold for a real robot."""
         settings = self.settings
-        values = self.critic(self.actor.normalise(np.concatenate([obs, step.next_obs])))
-        now, then = values.detach().numpy()
+        value, next_value, value_gradient = (each.numpy() for each in self._critic_terms(obs, step.next_obs))
         reward = step.reward * self.return_scale.scale
-        error = float(estimators.td_errors(reward, now, then, step.terminated, settings.gamma)[0])
-        self.traces["critic"].mark(values[0])
-        self.traces["critic"].step(error)
-        if policy:
+        error = float(estimators.td_errors(reward, value, next_value, step.terminated, settings.gamma)[0])
+        stepped_error = self._magnified(error) if magnify else error
+        self.traces["critic"].mark(value_gradient)
+        self.traces["critic"].step(stepped_error)
+        if actor_too:
             # The step multiplies the trace by δ, so the entropy's term takes δ's sign to stay a bonus.
-            score = policy.log_density(raw) + math.copysign(settings.entropy, error) * policy.entropy()
-            self.traces["actor"].mark(score[0] * (settings.gamma**age if settings.discount_weighting else 1.0))
-            self.traces["actor"].step(error)
+            entropy_weight = np.array([math.copysign(settings.entropy, error)], np.float32)
+            (gradient,) = self._actor_terms(obs, raw, entropy_weight)
+            self.traces["actor"].mark(gradient.numpy() * (settings.gamma**age if settings.discount_weighting else 1.0))
+            self.traces["actor"].step(stepped_error)
         if step.ended[0]:
             for each in self.traces.values():
                 each.trace[:] = 0.0
         return {"td_error": error}
+
+    def _magnified(self, error: float) -> float:
+        """δ as a share of the largest of late, where that is under 1.
+
+        The bound on a step is made for a δ of about 1, as at a fall. Where rewards are smooth and nothing terminates,
+        δ stays near 1 − γ, and learning would crawl. Its mean size would not do: that would clip the rare falls.
+        """
+        kept = self.collector.steps / (self.collector.steps + FORGETTING)
+        self.largest_error = max(abs(error), kept * self.largest_error)
+        return error / min(1.0, self.largest_error) if error else 0.0
+
+    @torch.enable_grad()
+    def _values_and_gradient(self, obs: Tensor, next_obs: Tensor) -> list[Tensor]:
+        value, next_value = (self.critic(self.actor.normalise(each)) for each in (obs, next_obs))
+        return [value, next_value, self.traces["critic"].gradient(value.sum())]
+
+    @torch.enable_grad()
+    def _score_gradient(self, obs: Tensor, raw: Tensor, entropy_weight: Tensor) -> list[Tensor]:
+        policy = self.actor.policy(self.actor.normalise(obs))
+        score = policy.log_density(raw) + entropy_weight * policy.entropy()
+        return [self.traces["actor"].gradient(score.sum())]

@@ -188,10 +188,9 @@ class Adaptation:
             online.traces["actor"].caution = self.settings.online_caution
         else:
             online.return_scale.update(found.reward[row], cut)
-        policy = online.actor.policy(online.actor.normalise(obs))
         raw = torch.as_tensor(actions[row], dtype=torch.float32).clamp(-NEARLY_ONE, NEARLY_ONE).atanh()
         online.learn(
-            obs, policy, raw, Step(found.next_obs[row], found.reward[row], found.terminated[row], cut, cut), self._age
+            obs, raw.numpy(), Step(found.next_obs[row], found.reward[row], found.terminated[row], cut, cut), self._age
         )
         self._age = 0 if cut[0] else self._age + 1
         self.updates += 1
