@@ -10,16 +10,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from servoloop.controller.channel import BEAT_S, SILENCE_S, Channel, LinkLost
 from servoloop.controller.driver import Play
 from servoloop.controller.log import Episode
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.run import robot_files
-from servoloop.core.steps import Phase, Row
+from servoloop.core.steps import Row
 from servoloop.core.target import Target
 
-PROTOCOL = 1
+PROTOCOL = 2
 OPENING_S = 120.0
 """Time to log in, start, greet the board and find its zero."""
 CLOSING_S = 5.0
@@ -68,7 +70,7 @@ class RemoteDriver:
     def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
         self._channel.send(play=order.model_dump(), policy=encode(policy.data))
         episode, armed_s = self._await("played")
-        return episode and Episode(**episode | {"phase": Phase(episode["phase"])}), armed_s
+        return TypeAdapter(Episode).validate_python(episode) if episode else None, armed_s
 
     def rest(self, until: Callable[[], bool]) -> None:
         while not until():

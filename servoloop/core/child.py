@@ -111,15 +111,19 @@ class Child:
             os.close(self._done)
             self.process.send_signal(signal.SIGCONT)
 
+    def wait(self, patience_s: float) -> None:
+        """Until the child has ended. It is killed if that takes longer than `patience_s`."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience_s)
+        self.process.kill()
+        self.process.wait()
+
     def close(self, patience_s: float) -> None:
         """Let the child finish its work, and kill it if it takes longer than `patience_s`."""
         if not self.is_ours or self._output.closed:
             return
         self.dismiss()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(patience_s)
-        self.process.kill()
-        self.process.wait()
+        self.wait(patience_s)
         self.hear()
         self._output.close()
 
@@ -132,7 +136,8 @@ class Parent:
         self.pid, self._done = map(int, os.environ.pop(PARENT_VARIABLE).split())
         self._heard = Lines(0)
         # Whatever else prints, a user's task included, must not be taken for a message.
-        self._output = os.dup(1)
+        self.descriptor = os.dup(1)
+        """Where `say` writes."""
         os.dup2(2, 1)
         self._is_ready = False
         if not has_duties:
@@ -161,7 +166,7 @@ class Parent:
 
     def say(self, line: str) -> None:
         with suppress(BrokenPipeError):
-            os.write(self._output, f"{line}\n".encode())
+            os.write(self.descriptor, f"{line}\n".encode())
 
     def listen(self, wait_s: float | None) -> list[bytes] | None:
         """The whole lines that have arrived, or None once the parent is done or dead."""

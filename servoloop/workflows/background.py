@@ -1,100 +1,184 @@
-"""Runs the loop in a thread beside a user's own program."""
+"""Background: a user's program's end of a loop that runs in a process of its own."""
 
 import atexit
-import queue
+import json
+import os
 import signal
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import suppress
 from pathlib import Path
-from types import FrameType
+from typing import Any
 
-from servoloop.controller.loop import Loop
-from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError, describe
-from servoloop.core.run import Run, new_folder
-from servoloop.core.signals import ENDING
-from servoloop.core.target import Target
-from servoloop.workflows.session import confirm, session
+from servoloop.core.child import POLL_S, Child
+from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError
+from servoloop.core.mailbox import Mailbox
+from servoloop.core.run import new_folder
+from servoloop.core.signals import SignalCopies, StopRequest
+from servoloop.core.spec import RobotSpec
+from servoloop.core.validation import Table
+from servoloop.workflows.session import confirm
 
-Job = Callable[[Loop], object]
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+CLOSE_S = 45.0
+"""The time to finish the log, beyond that of the last reset."""
+
+
+class Place(Table):
+    """A robot folder or a name. As everywhere, a Path is a folder even if a bundled robot has its name."""
+
+    text: str
+    is_path: bool
+
+    @classmethod
+    def of(cls, given: str | Path) -> "Place":
+        return cls(text=str(given), is_path=not isinstance(given, str))
+
+    def given(self) -> str | Path:
+        return Path(self.text) if self.is_path else self.text
+
+
+class Opening(Table):
+    """What the loop's process is started with. With no `policy`, it serves the episodes of a RealRobotEnv."""
+
+    policy: str | None
+    target: Place | None
+    port: str
+    calibration: str | None
+    out: str
+    goal: list[float]
+    descriptors: dict[str, int]
 
 
 class Background:
-    """Jobs run one after another. Between them the robot rests disarmed, and after a failure none is run."""
+    """It holds no port, and leaves the program's signal handlers and garbage collector as they are.
+
+    The loop stops the robot by itself if this process dies, is suspended, or gets a signal that ends a command.
+    """
 
     def __init__(
-        self, target: Target, port: str, yes: bool, out: str | Path | None, calibration: str | Path | None
+        self,
+        spec: RobotSpec,
+        target: str | Path | None,
+        port: str,
+        *,
+        yes: bool,
+        out: str | Path | None,
+        calibration: str | Path | None,
+        policy: str | Path | None = None,
+        goal: list[float] | None = None,
     ) -> None:
-        if target.robot is None:
-            raise InputError(f'"{target.name.name}" is no robot.')
-        folder = new_folder(out, "deploy")
+        self.run = new_folder(out, "deploy")
         confirm(port, yes)
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        # Not the thread's own `join`: cut short by a signal, that takes a live thread for one that has ended.
-        self._started, self._ended = threading.Event(), threading.Event()
+        self._patience_s = spec.episode.reset_s + CLOSE_S
         self._failure: ServoloopError | None = None
-        self._told = False
-        with ExitStack() as stack:
-            self._session = stack.enter_context(session(target.robot, lambda opened: opened.timing()))
-            self._session.connect(port, calibration)
-            self.run = Run.create(folder, "deploy", target, {"port": port})
-            self._session.record_into(self.run, is_new=True)
-            threading.Thread(target=self._work, daemon=True).start()
-            self._started.wait()
-            self.check()
-            self._stack = stack.pop_all()
-        if threading.current_thread() is threading.main_thread():
-            for number in ENDING:  # The session puts the user's own handlers back.
-                signal.signal(number, self._interrupt)
-        atexit.register(self.close)
+        self._has_ended = self._told = self._is_closed = False
+        self._hearing = threading.RLock()
+        self._signals = SignalCopies()
+        memories = {name: os.memfd_create(name) for name in ("goal", "state")}
+        try:
+            self.goal, self.state = Mailbox(memories["goal"]), Mailbox(memories["state"])
+            opening = Opening(
+                policy=None if policy is None else str(policy),
+                target=None if target is None else Place.of(target),
+                port=port,
+                calibration=None if calibration is None else str(calibration),
+                out=str(self.run),
+                goal=goal or [],
+                descriptors=memories | {"signals": self._signals.descriptor},
+            )
+            arguments = ("servoloop.workflows.loop_process", opening.model_dump_json())
+            self._child = Child("loop", *arguments, environment=ONE_THREAD, shares=tuple(opening.descriptors.values()))
+        except BaseException:
+            self._signals.close()
+            raise
+        finally:
+            for descriptor in memories.values():
+                os.close(descriptor)
+        atexit.register(self._close_at_exit)
+        give_up = self._child.process.kill  # Until it is told to open the port, there is nothing to stop.
+        try:
+            self._child.wait_until_ready(StopRequest())
+            give_up = self._child.process.terminate
+            self.send(open=True)
+            while not self.hear(POLL_S):
+                pass
+        except BaseException:
+            give_up()
+            with suppress(ServoloopError):
+                self.close()
+            raise
 
-    def submit(self, job: Job) -> None:
-        self._jobs.put(job)
+    def send(self, **order: Any) -> None:
+        self._require_owner()
+        if not self._is_closed:
+            self._child.send(json.dumps(order))  # If the loop has gone, `hear` says why.
 
-    def check(self) -> None:
-        if self._failure:
+    def hear(self, wait_s: float = 0.0) -> list[dict[str, Any]]:
+        """The loop's messages. Raises what has stopped the robot, if anything has."""
+        self._require_owner()
+        messages = self._take(wait_s)
+        self.raise_any_failure()
+        return messages
+
+    def raise_any_failure(self) -> None:
+        if self._failure and self._child.is_ours:
             self._told = True
             raise self._failure
 
-    def close(self) -> None:
-        """Bring the robot to rest, disarm it, and finish the log. Raises a failure that `check` has not yet."""
-        atexit.unregister(self.close)
-        self.loop.leaving = True
-        self._jobs.put(None)
+    def close(self, is_unwinding: bool = False) -> None:
+        """Bring the robot to rest, disarm it, and finish the log. Raises a failure that `hear` has not yet.
+
+        A program that `is_unwinding` from an exception, such as KeyboardInterrupt, is not told of the signal again.
+        In a forked process this does nothing.
+        """
+        if self._is_closed or not self._child.is_ours:
+            return
+        atexit.unregister(self._close_at_exit)
         try:
-            self._ended.wait()
+            self._child.dismiss()
+            self._await_end()
+        except BaseException:  # From a signal's handler. The program gets it once the robot has stopped.
+            self._child.process.send_signal(signal.SIGINT)
+            self._await_end()
+            raise
         finally:
-            self._ended.wait()  # A signal cuts the first wait short, and has told the loop to stop at once.
-            self._finish()
+            self._signals.close()
+            self._is_closed = True
+        if not self._told and not (is_unwinding and isinstance(self._failure, Interrupted)):
+            self.raise_any_failure()
 
-    def _finish(self) -> None:
-        told = self._failure if self._told else None
-        try:
-            with self._stack:  # The session keeps the failure in the run's result.
-                self.check()
-        except ServoloopError as error:
-            if error is not told:
-                raise
+    def _close_at_exit(self) -> None:
+        self.close(is_unwinding=True)
 
-    def _interrupt(self, number: int, _frame: FrameType | None) -> None:
-        """The loop stops by itself, whatever the user's program makes of the exception."""
-        stop = self._session.stop
-        is_stopping = stop.number is not None and not self._ended.is_set()
-        stop.number = stop.number or number
-        if not is_stopping:
-            raise KeyboardInterrupt if number == signal.SIGINT else Interrupted(number)
+    def _await_end(self) -> None:
+        self._child.wait(self._patience_s)
+        with self._hearing:
+            self._take(0.0)
+            self._child.close(0.0)
+            self._has_ended = True
 
-    def _work(self) -> None:
-        try:
-            self.loop = self._session.take_control()
-            self._started.set()
-            while True:
-                self.loop.ticks.rest(until=lambda: not self._jobs.empty())
-                if (job := self._jobs.get()) is None:
-                    return
-                job(self.loop)
-        except Exception as error:
-            self._failure = error if isinstance(error, ServoloopError) else Fault(describe(error))
-        finally:
-            self._started.set()
-            self._ended.set()
+    def _take(self, wait_s: float) -> list[dict[str, Any]]:
+        with self._hearing:
+            if self._has_ended:
+                return []
+            has_died = self._child.process.poll() is not None
+            messages = [json.loads(line) for line in self._child.hear(wait_s) if line.startswith("{")]
+            if last := next((message for message in messages if "error" in message), None):
+                self._has_ended, self._failure = True, _failure_from(last)
+            elif has_died:
+                self._has_ended, self._failure = True, self._child.failure()
+            return messages
+
+    def _require_owner(self) -> None:
+        if not self._child.is_ours:
+            raise InputError("only the process that opened the robot can use it, and this one was forked from that.")
+
+
+def _failure_from(message: dict[str, Any]) -> ServoloopError | None:
+    """The loop's last message is a command's result, with the `error` and the exit `code` that it would have had."""
+    text, code = message.pop("error"), message.pop("code", Fault.exit_code)
+    if text is None:
+        return None
+    failure = Interrupted(code - 128) if code > 128 else (InputError if code == InputError.exit_code else Fault)(text)
+    failure.result = message
+    return failure

@@ -7,12 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from servoloop.controller.loop import Loop
-from servoloop.core.errors import Fault, InputError
-from servoloop.core.files import write_atomically
+from servoloop.core.errors import InputError
 from servoloop.core.history import History
 from servoloop.core.robot import Robot
-from servoloop.core.steps import Phase
 from servoloop.workflows.background import Background
 from servoloop.workflows.targets import load_for_robot
 
@@ -22,42 +19,40 @@ POLL_S = 0.01
 class Running:
     """Each call raises the Fault that has stopped the robot, if one has."""
 
-    def __init__(self, background: Background, robot: Robot) -> None:
-        self._background, self._robot = background, robot
-        self.run = background.run.folder
+    def __init__(self, background: Background, robot: Robot, goal: list[float]) -> None:
+        self._background, self._robot, self._goal = background, robot, goal
+        self.run = background.run
 
     @property
     def goal(self) -> tuple[float, ...]:
-        goal = self._background.loop.goal
-        return () if goal is None else tuple(goal.tolist())
+        return tuple(self._goal)
 
     @goal.setter
     def goal(self, goal: Sequence[float]) -> None:
-        self._background.check()
-        self._background.loop.goal = _checked_goal(self._robot, goal)
+        self._background.hear()
+        self._goal = _checked_goal(self._robot, goal).tolist()
+        self._background.goal.put(self._goal)
 
     @property
     def readings(self) -> dict[str, float]:
         """The newest value of each sensor."""
         self.wait(0.0)
-        return dict(
-            zip(self._robot.spec.sensor_names, self._background.loop.ticks.readings.values[0].tolist(), strict=True)
-        )
+        return dict(zip(self._robot.spec.sensor_names, self._background.state.newest()["values"], strict=True))
 
     def wait(self, seconds: float) -> None:
         until = time.monotonic() + seconds
-        self._background.check()
-        while time.monotonic() < until or not self._background.loop.ticks.steps:
+        self._background.hear()
+        while time.monotonic() < until or not self._background.state.newest():
             time.sleep(POLL_S)
-            self._background.check()
+            self._background.hear()
 
     def wait_until_on_target(self, seconds: float) -> bool:
         """False if that much time passes first."""
         until = time.monotonic() + seconds
         self.wait(3 * self._robot.spec.period_s)  # So that a new goal has been judged.
-        while not self._background.loop.on_target and time.monotonic() < until:
+        while not (is_there := self._background.state.newest()["reached"] == self._goal) and time.monotonic() < until:
             self.wait(POLL_S)
-        return self._background.loop.on_target
+        return bool(is_there)
 
 
 @contextmanager
@@ -73,23 +68,18 @@ def running(
 ) -> Iterator[Running]:
     """The policy drives the robot for the length of the block, with no time limit. However the block ends, the robot
     is brought to rest and disarmed. Leaving the task's range, as by falling, is a Fault."""
-    loaded, found, robot = load_for_robot(Path(policy), target)
-    first_goal = _checked_goal(robot, goal)
-
-    def drive(loop: Loop) -> None:
-        loop.endless = True
-        if loop.episode(loaded.act, Phase.POLICY, loaded.manifest.version):
-            raise Fault(f"{robot.spec.name} left its task's range, and was brought to rest")
-
-    background = Background(found, port, yes, out, calibration)
+    _, _, robot = load_for_robot(Path(policy), target)
+    first_goal = _checked_goal(robot, goal).tolist()
+    background = Background(
+        robot.spec, target, port, yes=yes, out=out, calibration=calibration, policy=policy, goal=first_goal
+    )
     try:
-        write_atomically(background.run.policy, loaded.data)
-        background.loop.goal = first_goal
-        background.submit(drive)
-        yield Running(background, robot)
-    finally:
-        background.close()
-    background.check()
+        yield Running(background, robot, first_goal)
+    except BaseException:
+        background.close(is_unwinding=True)
+        raise
+    background.close()
+    background.raise_any_failure()
 
 
 def _checked_goal(robot: Robot, goal: Sequence[float]) -> np.ndarray:

@@ -10,8 +10,10 @@ import mujoco
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from stable_baselines3 import SAC
 
 from servoloop import workflows
+from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import Fault, InputError, Interrupted
 from servoloop.core.history import History
@@ -22,6 +24,7 @@ from servoloop.sim.model import Model
 from servoloop.workflows.embedding import running
 from servoloop.workflows.real_env import RealRobotEnv
 from tests.support.arms import calibration_file
+from tests.support.commands import edit
 from tests.support.rigs import Bench, PtyRig
 
 # From the published model, whose gripper frame is our tip.
@@ -103,9 +106,10 @@ def test_a_signal_during_closing_still_waits_for_the_loop_to_stop_the_robot(rig)
     env = RealRobotEnv("furuta", rig.port, yes=True, out="run")
     env.reset()
     for _ in range(15):
-        env.step(np.float32([3]))
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
-    with pytest.raises(Interrupted):
+        if env.step(np.float32([3]))[3]:
+            break
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
         env.close()
     assert rig.board.events == ["armed", "disarmed by the host"]
     assert workflows.log("run")["steps"] == rig.board.count(Kind.WRITE)
@@ -128,8 +132,28 @@ def test_the_real_robot_passes_gymnasiums_checker_and_does_not_wait_for_a_slow_l
     with RealRobotEnv("furuta", rig.port, yes=True) as env:
         check_env(env, skip_close_check=True)
         env.reset()
-        assert env.step(np.float32([99]))[4]["applied"] == 5
+        last_obs, *_, info = env.step(np.float32([99]))
+        assert info["applied"] == 5
         time.sleep(0.2)
-        assert env.step(np.float32([0]))[4]["late_ticks"] >= 5
+        obs, reward, terminated, truncated, info = env.step(np.float32([1]))
+        assert (obs.tolist(), reward, terminated, truncated) == (last_obs.tolist(), 0, False, True)
+        assert info["late_ticks"] >= 5
         assert rig.wait_until_off() == "disarmed by the host"
-        assert env.step(np.float32([1]))[2:4] == (False, True)
+
+
+def test_a_library_that_learns_after_each_reset_gets_whole_episodes_of_true_steps(folder):
+    edit(folder / "robot.toml", "seconds = 6", "seconds = 0.4")
+    edit(folder / "robot.toml", "hold_s = 2", "hold_s = 0.1")
+    with RealRobotEnv(folder, "emulator", out="run") as env:
+        model = SAC("MlpPolicy", env, train_freq=(1, "episode"), learning_starts=1, policy_kwargs={"net_arch": [8]})
+        model.train = lambda **_: time.sleep(1.3)
+        model.learn(50)
+    stored, run = model.replay_buffer, Run.open(Path("run"))
+    obs, next_obs = stored.observations[: stored.pos, 0], stored.next_observations[: stored.pos, 0]
+    moved = (obs != next_obs).any(axis=1)
+    assert moved.sum() >= 40 and stored.timeouts[: stored.pos, 0][~moved].all()
+    logged = Log(run.log).steps().transitions(find_robot(folder))
+    for before, after in zip(obs[moved], next_obs[moved], strict=True):
+        nearest = np.abs(logged.next_obs - after).sum(axis=1).argmin()
+        np.testing.assert_allclose(logged.next_obs[nearest], after, atol=1e-4)
+        np.testing.assert_allclose(logged.obs[nearest, :3], before[:3], atol=0.012)
