@@ -20,7 +20,8 @@ from servoloop.core.arrays import Array
 from servoloop.core.child import Child
 from servoloop.core.errors import Fault
 from servoloop.core.plant import Plant, PlantFault, Readings
-from servoloop.core.signals import SignalCopies, handled
+from servoloop.core.signal_log import SignalLog
+from servoloop.core.signals import handled
 from servoloop.core.spec import RobotSpec
 from servoloop.core.task import Task
 from servoloop.hardware.buses import BUILT_IN
@@ -66,7 +67,7 @@ class StopWatchdog:
         self._sightings = 0
         self._where = ""
         with ExitStack() as stack, ExitStack() as passed_on:
-            memory, signals = os.memfd_create("heartbeat"), SignalCopies()
+            memory, signals = os.memfd_create("heartbeat"), SignalLog()
             passed_on.callback(os.close, memory)
             stack.callback(signals.close)
             self._heartbeat = open_heartbeat(memory, spec)

@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from servoloop.controller.heartbeat import Stage, open_heartbeat
-from servoloop.controller.outside_stop import stop_robot
+from servoloop.controller.outside_stop import brake, stop_robot
 from servoloop.controller.realtime import PRIORITY, real_time_priority
 from servoloop.controller.watchdog import WAKE, stall_message
 from servoloop.core.child import Parent, run_child
 from servoloop.core.clock import WallClock
 from servoloop.core.errors import ServoloopError
 from servoloop.core.run import Run
-from servoloop.core.signals import was_told_to_stop
+from servoloop.core.signal_log import SignalReader
 from servoloop.core.spec import RobotSpec
 from servoloop.hardware.buses import require_bus
+from servoloop.hardware.link import LinkPlant
 from servoloop.hardware.wire import SharedWire
 
 POLL_S = 0.02
@@ -36,6 +37,7 @@ class Watcher:
         self._parent, self._spec, self._wire, self._descriptors = parent, spec, wire, descriptors
         self._heartbeat = open_heartbeat(descriptors["heartbeat"], spec)
         self._told: dict[str, Any] = {"result": {}, "link": None}
+        self._signals = SignalReader(descriptors["signals"])
         self._signalled_at: float | None = None
         self._woken_at = 0.0
 
@@ -68,7 +70,7 @@ class Watcher:
     def _ignores_a_signal(self, now: float) -> bool:
         """Between episodes the loop may be silent for long, but not after a signal, and not inside the task."""
         heartbeat = self._heartbeat
-        if was_told_to_stop(self._descriptors["signals"]):
+        if self._signals.stopping_signal():
             self._signalled_at = self._signalled_at or now
         if heartbeat["noticed"]:
             return False
@@ -113,6 +115,11 @@ class Watcher:
             self._signal(signal.SIGKILL)
 
     def _stop_robot(self) -> bool:
+        self._listen(0)  # What the loop said as it armed may not have been read yet.
+        if self._told["link"] and self._heartbeat["can_brake"]:
+            with suppress(Exception):  # Nothing may come between the robot and its disarming.
+                plant = LinkPlant(self._spec, self._wire, WallClock(), handover=self._told["link"])
+                brake(self._spec, plant, WallClock(), self._heartbeat)
         return stop_robot(self._spec, self._wire, WallClock())
 
     def _listen(self, wait_s: float | None) -> bool:

@@ -45,6 +45,7 @@ class Child:
     ):
         self.name = name
         self._cause: str | None = None
+        self._is_starting = False
         self._owner, self._done = os.getpid(), os.eventfd(0)
         inherited = {"PYTHONPATH": os.pathsep.join(sys.path), PARENT_VARIABLE: f"{self._owner} {self._done}"}
         self.process = subprocess.Popen(
@@ -68,10 +69,11 @@ class Child:
 
     def wait_until_ready(self, stop: StopRequest) -> str:
         """Return what the child has to tell. One that fails before this was given bad input."""
-        has_ended = False
+        has_ended, self._is_starting = False, True
         while (lines := self._heard.read(POLL_S)) == [] and not has_ended:
             stop.check()
             has_ended = self.process.poll() is not None
+        self._is_starting = False
         line = lines[0].decode(errors="replace") if lines else f"the {self.name} died as it started."
         if not line.startswith(READY):
             raise InputError(line.removeprefix(FAILED))
@@ -123,7 +125,8 @@ class Child:
         if not self.is_ours or self._output.closed:
             return
         self.dismiss()
-        self.wait(patience_s)
+        # One that was given up on as it started has nothing to finish, and may be stuck in a user's code.
+        self.wait(0.0 if self._is_starting else patience_s)
         self.hear()
         self._output.close()
 

@@ -13,7 +13,8 @@ from servoloop.core.child import POLL_S, Child
 from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError
 from servoloop.core.mailbox import Mailbox
 from servoloop.core.run import new_folder
-from servoloop.core.signals import SignalCopies, StopRequest
+from servoloop.core.signal_log import SignalLog
+from servoloop.core.signals import StopRequest
 from servoloop.core.spec import RobotSpec
 from servoloop.core.validation import Table
 from servoloop.workflows.session import confirm
@@ -73,7 +74,7 @@ class Background:
         self._failure: ServoloopError | None = None
         self._has_ended = self._told = self._is_closed = False
         self._hearing = threading.RLock()
-        self._signals = SignalCopies()
+        self._signals = SignalLog()
         memories = {name: os.memfd_create(name) for name in ("goal", "state")}
         try:
             self.goal, self.state = Mailbox(memories["goal"]), Mailbox(memories["state"])

@@ -20,7 +20,7 @@ from servoloop.core.errors import Fault, ServoloopError
 from servoloop.core.files import write_atomically
 from servoloop.core.mailbox import Mailbox
 from servoloop.core.run import Run
-from servoloop.core.signals import was_told_to_stop
+from servoloop.core.signal_log import SignalReader
 from servoloop.core.steps import Phase, Row
 from servoloop.core.target import Target
 from servoloop.robots import find_target
@@ -33,7 +33,7 @@ class Program:
     """The user's program, as the loop sees it."""
 
     def __init__(self, parent: Parent, signals: int) -> None:
-        self._parent, self._signals = parent, signals
+        self._parent, self._signals = parent, SignalReader(signals)
         self._stat = os.open(f"/proc/{parent.pid}/stat", os.O_RDONLY)
         self.orders: deque[dict[str, Any]] = deque()
         self.is_leaving = False
@@ -51,7 +51,7 @@ class Program:
 
     def check(self, opened: Session) -> None:
         """A program that cannot act on what the robot does must not leave it moving."""
-        opened.stop.number = opened.stop.number or was_told_to_stop(self._signals)
+        opened.stop.number = opened.stop.number or self._signals.stopping_signal()
         opened.stop.check()
         self.listen()
         if self._is_suspended():
@@ -69,13 +69,13 @@ class Program:
 
 def serve(parent: Parent, opening_json: str) -> None:
     opening, policy = Opening.model_validate_json(opening_json), None
+    program = Program(parent, opening.descriptors["signals"])
     given = opening.target.given() if opening.target else None
     if opening.policy is not None:
         policy, target, _ = load_for_robot(Path(opening.policy), given)
     else:
         target = find_target(given or "")
     hard_exit.result_descriptor = parent.descriptor
-    program = Program(parent, opening.descriptors["signals"])
     parent.ready()
     try:
         while not (program.orders or program.is_leaving):

@@ -12,6 +12,7 @@ BLOCKS = {
     "holds the lock": "sum(range(10**15))",
     "swallows everything": "while True: swallow(lambda: time.sleep(1000))",
     "returns late": "swallow(lambda: time.sleep(0.5))",
+    "dies at speed": "abs(h.speed('arm')[0]) > 6 and os.kill(os.getpid(), 9)",
     "hiccups": "os.unlink('stick'); time.sleep(0.03)",
 }
 WRAPPER = """

@@ -1,5 +1,6 @@
 """The robot inside a user's own program."""
 
+import gc
 import os
 import signal
 import threading
@@ -34,6 +35,14 @@ POSES = [
     ([1.37, -1.63, 0.78, -1.08, 2.08, 0.86], [0.0203, 0.0554, 0.3904]),
     ([-0.77, -0.27, -1.59, -1.25, 1.0, 1.07], [-0.0822, -0.1267, 0.3698]),
 ]
+
+
+@pytest.fixture(autouse=True)
+def no_long_collection():
+    """The emulated robot is a thread of this process, and would fall silent."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="module")

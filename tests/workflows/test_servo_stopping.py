@@ -7,16 +7,15 @@ import pytest
 
 from servoloop.robots import find_robot
 from tests.support.arms import arm_folder, calibration_file, on_both_buses
-from tests.support.commands import Commands, child_of, has_ended, wait_for
+from tests.support.commands import child_of, has_ended, wait_for
+from tests.support.released import stored
 from tests.support.rigs import PtyRig
 
 
-@pytest.fixture(scope="module")
-def arm_policy(tmp_path_factory):
+@pytest.fixture
+def arm_policy():
     """Made for the bundled so101, on Feetech."""
-    run = tmp_path_factory.mktemp("so101") / "run"
-    assert Commands().run("train", "so101", "--steps", 200, "--out", run).code == 0
-    return run / "policy.onnx"
+    return stored("so101.onnx")
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A loop that sticks or is suspended is stopped from outside, on every bus, and its port is its own meanwhile."""
 
+import errno
 import fcntl
 import json
 import os
@@ -48,13 +49,10 @@ def deploy(cli, tmp_path):
 
 
 def is_exclusive(port):
-    descriptor = os.open(port, os.O_RDWR | os.O_NOCTTY) if os.geteuid() == 0 else None
-    if descriptor is None:
-        try:
-            os.close(os.open(port, os.O_RDWR | os.O_NOCTTY))
-        except OSError:
-            return True
-        return False
+    try:
+        descriptor = os.open(port, os.O_RDWR | os.O_NOCTTY)
+    except OSError as error:
+        return error.errno == errno.EBUSY
     try:  # The kernel lets root in regardless.
         return bool(struct.unpack("i", fcntl.ioctl(descriptor, TIOCGEXCL, bytes(4)))[0])
     finally:
@@ -103,11 +101,18 @@ def test_a_task_that_returns_after_the_stop_never_drives_again(deploy):
     assert rig.board.count(Kind.WRITE) <= workflows.log("out")["steps"] + 4  # Arming and holding write goals too.
 
 
+def test_a_link_robot_is_braked_before_it_is_disarmed(deploy):
+    process, rig = deploy("link", "dies at speed", writes=1)
+    Path("stick").touch()
+    process.communicate(timeout=30)
+    assert rig.wait_until_off() == "disarmed by the host"
+    assert rig.board.count(Kind.WRITE) >= workflows.log("out")["steps"] + 2  # The last step was never recorded.
+
+
 def test_on_an_emulated_port_too(cli, tmp_path):
     policy, folder = robot_that_sticks(tmp_path, "feetech", BLOCKS["sleeps"], "observe", "hold")
     process = cli.start("deploy", policy, "--target", folder, "--port", "emulator", "--out", "out")
-    wait_for(lambda: Path("out/log.sqlite").exists() and child_of(process, "recorder"))
-    wait_for(lambda: Path("called").exists())
+    wait_for(Path("called").exists)
     Path("stick").touch()
     assert_ends_in_one_line(process, "a tick did not end")
 
