@@ -28,13 +28,14 @@ def drive_direction(spec: RobotSpec, index: int, trace: Trace, ticks: int, bette
     middles = (positions[1:] + positions[:-1]) / 2
     passive = [each for each in spec.encoders if each not in spec.driven]
     swaying = np.diff(np.sin(values[:, passive]), axis=0) / steps_s[:, None]
-    others = np.column_stack(
-        [np.ones_like(middles), middles_s - times[0], middles, np.cumsum(middles * steps_s), swaying]
-    )
+    others = np.column_stack([np.ones_like(middles), middles_s - times[0], middles, np.cumsum(middles * steps_s)])
     delays_s = np.linspace(0, actuator.travel.delay_ms / 1000, DELAYS)
     pushes = [impulse(every_time, commands[:, index], middles_s - delay_s) for delay_s in delays_s]
     rounding = abs(spec.per_count[joint]) / steps_s.mean() / np.sqrt(6)
-    return _clear_sign(np.diff(positions) / steps_s, others, pushes, rounding, better)
+    speeds = np.diff(positions) / steps_s
+    with_loads = _clear_sign(speeds, np.column_stack([others, swaying]), pushes, rounding, better)
+    # Passive joints that only follow this one, like those of a free base, would explain the motor's doing away.
+    return with_loads or _clear_sign(speeds, others, pushes, rounding, better)
 
 
 def load_direction(spec: RobotSpec, index: int, load: str, trace: Trace, ticks: int) -> int:

@@ -101,7 +101,7 @@ class WiringCheck:
         if moved > clear and not self._travel.sway:
             return 1
         # The same drive the other way takes back the speed, swings a load, or frees a joint that rests on a stop.
-        turned = self._position()
+        turned, speed_out = self._position(), self._speed()
         for _ in range(ticks):
             yield -drive
             if abs(moved) <= self._least and abs(self._position() - turned) >= self._far:
@@ -112,8 +112,9 @@ class WiringCheck:
         if self._may_be_held and moved > -self._far:
             raise Held(self._actuator.name)
         if moved < -clear:
-            # A hand that lets go can drop the joint just then.
-            return 0 if self._may_be_held else -1
+            # A hand that lets go, or a knock, can throw the joint just then. A reversed motor also fails to pull.
+            pulled_the_wrong_way = (self._speed() - speed_out) * drive > 0
+            return -1 if pulled_the_wrong_way and not self._may_be_held else 0
         if abs(moved) > self._least:
             return 0
         if moved_back > self._least:
@@ -178,6 +179,10 @@ class WiringCheck:
 
     def _position(self) -> float:
         return float(self._positions(1)[0])
+
+    def _speed(self) -> float:
+        times, values, _ = self._trace.last(2)
+        return float(np.diff(values[:, self._spec.driven[self._index]])[0] / np.diff(times)[0])
 
     def _positions(self, ticks: int) -> Array:
         return self._trace.last(ticks)[1][:, self._spec.driven[self._index]]

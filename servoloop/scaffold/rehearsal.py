@@ -17,6 +17,7 @@ from servoloop.sim.emulator.preset import Preset
 
 ACTING_S = 2.0
 COASTING_S = 2.0
+SETTLING_S = 0.6
 WAITING_S = 10.0
 FLAILING_S = 0.2
 """How long an untrained policy is taken to keep an action."""
@@ -45,6 +46,7 @@ class Rehearsal:
                     raise SuddenStop
                 self.loop.leaving = True
 
+        self.plant.sleep_until(SETTLING_S)  # A model may start a little above its floor.
         try:
             with suppress(SuddenStop):
                 self.loop.episode(act, Phase.POLICY, 0, watch=watch, wait_within_s=WAITING_S)

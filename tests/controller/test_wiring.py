@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -74,6 +75,16 @@ def test_the_pole_of_a_cart_that_init_describes_is_checked_too(turn, tip):
     check_wiring(Bench(robot))
     with pytest.raises(Fault, match='reversed encoder: "the pole"'):
         check_wiring(Bench(robot, reversed=["the pole"]))
+
+
+def test_joints_that_a_free_base_follows_pass_unless_one_is_reversed():
+    model = Path(gymnasium.__file__).parent / "envs/mujoco/assets/swimmer.xml"
+    robot = Robot.load(Path(workflows.init("swimmer", model=model)["robot"]))
+    check_wiring(Bench(robot))
+    bench = Bench(robot)
+    bench.board.rig.model.mj.actuator_gear[0] *= -1  # A preset would reverse the encoder of the same name too.
+    with pytest.raises(Fault, match="reversed motor"):
+        check_wiring(bench)
 
 
 @pytest.mark.parametrize("seed", range(8))
