@@ -256,7 +256,7 @@ def session(robot: Robot, result: Callable[[Session], dict[str, Any]]) -> Iterat
             raise Fault(describe(error)) from error
     except ServoloopError as error:
         error.result = result(opened) | {"fault": str(error) if isinstance(error, Fault) else None}
-        ending = {"error": str(error)}
+        ending = {"error": str(error), "fault": error.result["fault"]}
         raise
     finally:
         if opened.run and opened.in_control:
