@@ -1,5 +1,6 @@
 """Driver: plays policies on a robot, whether the loop runs in this process or on another computer."""
 
+import math
 from collections.abc import Callable
 from typing import Protocol
 
@@ -25,11 +26,13 @@ class Play(Table):
     """Stands in for the goal that the task would draw."""
     act_within_s: float
     armed_within_s: float
+    waiting_counts: bool
+    """Whether a wait for a hand uses up those seconds too."""
 
 
 class Driver(Protocol):
     def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
-        """Also returns for how long the robot was armed."""
+        """Also returns the seconds that it used up."""
 
     def rest(self, until: Callable[[], bool]) -> None: ...
 
@@ -39,13 +42,19 @@ class LocalDriver:
         self._loop, self._period_s = loop, period_s
 
     def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
-        loop, before_s = self._loop, self._loop.ticks.armed_s
+        loop, before_s = self._loop, self._used_s(order)
         loop.ticks.episodes_begun, loop.rng = order.number - 1, np.random.default_rng([order.seed, order.number])
         loop.goal = None if order.goal is None else np.array(order.goal)
         act = Explorer(policy, order.scale, self._period_s, loop.rng) if order.explores else policy.act
         phase = Phase.EXPLORE if order.explores else Phase.POLICY
-        episode = loop.episode(act, phase, policy.manifest.version, order.act_within_s, order.armed_within_s)
-        return episode, loop.ticks.armed_s - before_s
+        ends_within_s = order.armed_within_s if order.waiting_counts else math.inf
+        episode = loop.episode(
+            act, phase, policy.manifest.version, order.act_within_s, order.armed_within_s, ends_within_s=ends_within_s
+        )
+        return episode, self._used_s(order) - before_s
 
     def rest(self, until: Callable[[], bool]) -> None:
         self._loop.ticks.rest(until)
+
+    def _used_s(self, order: Play) -> float:
+        return self._loop.ticks.armed_s + (self._loop.waited_s if order.waiting_counts else 0.0)

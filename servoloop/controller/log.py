@@ -16,6 +16,7 @@ from servoloop.core.followed import FollowedFolder
 from servoloop.core.notices import warn
 from servoloop.core.robot import Robot
 from servoloop.core.spec import RobotSpec
+from servoloop.core.statistics import success_interval
 from servoloop.core.steps import Ending, Phase, Steps, Transitions
 
 FORMAT = 1
@@ -39,10 +40,6 @@ class Episode:
     phase: Phase
     total_reward: float
     success: bool
-    goal: tuple[float, ...] = ()
-    """The goal at its last step, where the task has goals."""
-    number: int = 0
-    """Its number in the log."""
 
     def __str__(self) -> str:
         return f"return {self.total_reward:.1f}, {'success' if self.success else 'failure'}"
@@ -50,11 +47,13 @@ class Episode:
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
     returns = [each.total_reward for each in episodes]
+    successes = sum(each.success for each in episodes)
     return {
         "episodes": len(episodes),
         "return_mean": fmean(returns) if episodes else None,
         "return_std": pstdev(returns) if episodes else None,
-        "success_rate": fmean(each.success for each in episodes) if episodes else None,
+        "success_rate": successes / len(episodes) if episodes else None,
+        "success_rate_interval": success_interval(successes, len(episodes)),
     }
 
 
@@ -229,24 +228,10 @@ class Log:
             return dict(zip(counts, map(int, cursor.fetchone()), strict=True))
 
     def episodes(self) -> list[Episode]:
-        query = """SELECT totals.total_reward, steps.* FROM steps JOIN (
-                       SELECT max(step) AS last_step, total(reward) AS total_reward FROM steps
-                       WHERE phase IN (?, ?) GROUP BY episode HAVING max(ended) IN (?, ?)
-                   ) AS totals ON step = last_step ORDER BY episode"""
+        query = """SELECT max(policy_version), max(phase), total(reward), max(success) FROM steps
+                   WHERE phase IN (?, ?) GROUP BY episode HAVING max(ended) IN (?, ?) ORDER BY episode"""
         with self._query(query, Phase.POLICY, Phase.EXPLORE, Ending.TERMINATED, Ending.TRUNCATED) as cursor:
-            names = [each[0] for each in cursor.description]
-            last_rows = [dict(zip(names, row, strict=True)) for row in cursor]
-        return [
-            Episode(
-                version=row["policy_version"],
-                phase=Phase(row["phase"]),
-                total_reward=row["total_reward"],
-                success=bool(row["success"]),
-                goal=tuple(value for name, value in row.items() if name.startswith("goal.")),
-                number=row["episode"],
-            )
-            for row in last_rows
-        ]
+            return [Episode(version, Phase(phase), total, bool(won)) for version, phase, total, won in cursor]
 
     def armed_ticks(self) -> dict[int, int]:
         """For each episode begun, how many ticks the robot was armed, missed ones included."""

@@ -67,23 +67,23 @@ class Loop:
         act_within_s: float = math.inf,
         armed_within_s: float = math.inf,
         watch: Watch | None = None,
-        wait_within_s: float = math.inf,
+        ends_within_s: float = math.inf,
     ) -> Episode | None:
         """Arm, reset, act, bring the robot to rest, and disarm. None if a time limit cut the episode short.
 
         Acting stops at `act_within_s`, and the robot is disarmed by `armed_within_s`. Both leave out any wait for a
-        hand, which ends at `wait_within_s`.
+        hand. Waiting and acting alike stop at `ends_within_s`.
         """
         by_hand, before_s = self._spec.episode.reset_by_hand, self.ticks.armed_s
         if self.leaving:
             return None
         room_s = armed_within_s - longest_brake_s(self._spec) - 4 * self._spec.period_s
         self.ticks.number_next(version)
-        self._wait_until = self._clock.now() + wait_within_s
+        self._wait_until = self._clock.now() + ends_within_s
         if by_hand and not (self._check_directions_by_hand(room_s) and self._await_hand()):
             return None
         began = self._clock.now() - (self.ticks.armed_s - before_s)
-        until, reset_until = began + min(act_within_s, room_s), began + room_s
+        until, reset_until = min(began + min(act_within_s, room_s), self._wait_until), began + room_s
         with no_collection(), self.ticks.arming():
             if not self._check_directions(reset_until):
                 return None  # Neither the reset nor the brake may use a motor that could be reversed.

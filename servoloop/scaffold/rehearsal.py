@@ -46,10 +46,11 @@ class Rehearsal:
                     raise SuddenStop
                 self.loop.leaving = True
 
+        longest_s = WAITING_S + self._robot.spec.episode.reset_s + self._robot.spec.episode.seconds
         self.plant.sleep_until(SETTLING_S)  # A model may start a little above its floor.
         try:
             with suppress(SuddenStop):
-                self.loop.episode(act, Phase.POLICY, 0, watch=watch, wait_within_s=WAITING_S)
+                self.loop.episode(act, Phase.POLICY, 0, watch=watch, ends_within_s=longest_s)
             if not ticks:
                 reason = explain_unready(self._robot, self.loop.ticks.trace, self.loop.ticks.stepper.history.goal[0])
                 raise Fault(f"a hand held it at its start pose, and `ready` did not stay true: {reason}")

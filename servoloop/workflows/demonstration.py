@@ -10,7 +10,7 @@ from servoloop import workflows
 from servoloop.core.run import new_folder
 
 WORN = "emulator:worn"
-SCORE = ("return_mean", "return_std", "success_rate")
+SCORE = ("return_mean", "return_std", "success_rate", "success_rate_interval")
 
 
 def run_demo(out: str | Path | None, seed: int | None, threads: int | None) -> dict[str, Any]:

@@ -71,7 +71,7 @@ def run_deploy(
         while not settings.shadow and len(loop.finished) < wanted:
             if (left_s := seconds - loop.ticks.armed_s - loop.waited_s) <= 0:
                 break
-            if episode := loop.episode(policy.act, Phase.POLICY, policy.manifest.version, left_s, wait_within_s=left_s):
+            if episode := loop.episode(policy.act, Phase.POLICY, policy.manifest.version, ends_within_s=left_s):
                 opened.status.say(f"episode {loop.ticks.episodes_begun}: {episode}")
                 if detector.add(episode):
                     drifts.append(loop.ticks.episodes_begun)

@@ -9,6 +9,7 @@ from pydantic import Field
 from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
 from servoloop.core.files import require_new
+from servoloop.core.statistics import success_interval
 from servoloop.core.validation import Count, Seed, Share, Table, merge, user_layers
 from servoloop.sim.evaluation import MAX_AT_ONCE, make_batch, score
 from servoloop.sim.film import film_policy
@@ -51,6 +52,8 @@ def run_eval(path: Path, flags: dict[str, Any], gif: str | Path | None, given: s
         extras["gif"] = str(gif)
     episodes = settings.episodes or (100 if target.robot else 10)
     result = {**asdict(score(target, policy.act, episodes, settings.seed)), "episodes": episodes, **extras}
+    rate = result["success_rate"]
+    result["success_rate_interval"] = None if rate is None else success_interval(round(rate * episodes), episodes)
     if settings.value:
         from servoloop.learn.policy_evaluation import evaluate_values  # Only this needs torch.
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from servoloop.controller.log import Episode, Log, LogWriter
+from servoloop.controller.log import Log, LogWriter
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.files import replacing, write_atomically
-from servoloop.core.steps import Phase, columns
+from servoloop.core.steps import columns
 from tests.support.rigs import Bench
 
 
@@ -24,21 +24,6 @@ def test_episodes_and_csv_match_what_the_loop_did(furuta, policy):
     log.write_csv(Path("log.csv"))
     with Path("log.csv").open() as file:
         assert [float(row["value.pendulum"]) for row in csv.DictReader(file)] == [row.value[1] for row in bench.rows]
-
-
-def test_an_episode_has_its_number_and_its_last_goal():
-    names = ["episode", "phase", "policy_version", "goal.x", "goal.y", "reward", "ended", "success"]
-    rows = [
-        [1, "policy", 0, 0.1, 0.2, 1.0, "stopped", None],
-        [2, "reset", 3, 0.0, 0.0, None, None, None],
-        [2, "explore", 3, 0.3, 0.4, 1.0, None, None],
-        [2, "explore", 3, 0.5, 0.6, 2.0, "truncated", True],
-        [2, "brake", 3, 0.0, 0.0, None, None, None],
-    ]
-    LogWriter(Path("log.sqlite"), names).append(rows)
-    log = Log(Path("log.sqlite"))
-    assert log.episodes() == [Episode(3, Phase.EXPLORE, 3.0, True, goal=(0.5, 0.6), number=2)]
-    assert log.count() == 5
 
 
 def test_a_reader_sees_whole_transactions_only():

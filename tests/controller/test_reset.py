@@ -92,8 +92,9 @@ def test_the_wait_for_a_hand_names_the_reading_and_gives_up_in_the_end(unattende
     assert bench.board.events == []
 
 
-def test_deploy_stops_waiting_for_a_hand_when_its_seconds_are_up(cli, trained, unattended):
-    flags = "--target", unattended, "--port", "emulator:off", "--seconds", 1.5
+@pytest.mark.parametrize(("mode", "armed"), [((), "armed_seconds"), (("--learn",), "robot_seconds")])
+def test_deploy_stops_waiting_for_a_hand_when_its_seconds_are_up(cli, trained, unattended, mode, armed):
+    flags = "--target", unattended, "--port", "emulator:off", "--seconds", 1.5, *mode
     code, result, stderr = cli.run("deploy", trained / "policy.onnx", *flags)
-    assert (code, result["armed_seconds"]) == (0, 0)
+    assert (code, result[armed]) == (0, 0)
     assert "start pose" in stderr

@@ -143,6 +143,7 @@ class Schedule:
             goal=goal,
             act_within_s=left_s - min(REST_S, left_s / 5),
             armed_within_s=left_s,
+            waiting_counts=self._detector is not None,
         )
         episode, armed_s = self.driver.play(policy, order)
         self.armed_s += armed_s
