@@ -25,13 +25,15 @@ def brake(spec: RobotSpec, plant: Plant, clock: Clock, heartbeat: np.void) -> No
 
     Once the board's own watchdog would have ended the drive, only a joint that would strike its stop is braked.
     """
+    applied, next_at = heartbeat["commands"][None], heartbeat["read_at"] + spec.period_s
+    if clock.now() > next_at:  # The last command is stale, and the board's watchdog may be about to fire.
+        plant.write(np.zeros_like(applied))
     history, trace, recent = History.empty(spec, 1, 0), Trace(spec.rate_hz), heartbeat["recent"]
     count = int(heartbeat["readings"])
     for tick in recent[np.arange(max(0, count + 1 - len(recent)), count) % len(recent)]:
         values, commands = tick["values"][None], tick["commands"][None]
         history.push(Readings(np.array([tick["time_s"]]), values, values, commands), commands)
         trace.add(history)
-    applied, next_at = heartbeat["commands"][None], heartbeat["read_at"] + spec.period_s
     watchdog_at = heartbeat["wrote_at"] + spec.bus.watchdog_ms / 1000
     give_up_at = clock.now() + longest_brake_s(spec)
     while count and next_at < give_up_at:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from servoloop.controller.heartbeat import Stage, open_heartbeat
 from servoloop.controller.outside_stop import brake, stop_robot
 from servoloop.controller.realtime import PRIORITY, real_time_priority
@@ -82,11 +84,11 @@ class Watcher:
     def _take_over(self) -> None:
         heartbeat = self._heartbeat
         heartbeat["stage"] = Stage.STOPPING
+        with suppress(OSError):  # Spinning at real-time priority, it would keep the kernel's serial work off its core.
+            os.sched_setscheduler(self._parent.pid, os.SCHED_OTHER, os.sched_param(0))
         was_armed = bool(heartbeat["armed"])
         confirmed = not was_armed or self._stop_robot()
         heartbeat["stage"] = Stage.STOPPED
-        with suppress(OSError):  # Spinning at real-time priority, it would keep all else off its core.
-            os.sched_setscheduler(self._parent.pid, os.SCHED_OTHER, os.sched_param(0))
         for _ in range(WAKES):
             self._signal(signal.SIGCONT)
             if self._within(WAKE_EVERY_S, lambda: bool(heartbeat["noticed"])):
@@ -149,8 +151,16 @@ def _write(descriptor: int | None, text: str) -> None:
             os.write(descriptor, text.encode(errors="backslashreplace"))
 
 
+def _rebuild_spec(fields: dict[str, Any]) -> RobotSpec:
+    """Field by field, because `deploy --shadow --rate` may set a rate that a robot file could not."""
+    adapters: dict[str, TypeAdapter[Any]] = {
+        name: TypeAdapter(field.rebuild_annotation()) for name, field in RobotSpec.model_fields.items()
+    }
+    return RobotSpec.model_construct(**{name: adapters[name].validate_python(value) for name, value in fields.items()})
+
+
 def watch(parent: Parent, port: str, spec_json: str, descriptors_json: str) -> None:
-    spec, descriptors = RobotSpec.model_validate(json.loads(spec_json)), json.loads(descriptors_json)
+    spec, descriptors = _rebuild_spec(json.loads(spec_json)), json.loads(descriptors_json)
     wire = SharedWire(port, descriptors["port"])
     try:
         require_bus(spec.bus.kind)  # A bus from another package is imported while there is time.

@@ -35,9 +35,11 @@ if sys.argv[2] == "0":
     child.wait_until_ready(StopRequest())
 child.send("one")
 if (forked := os.fork()) == 0:
-    child.close(0.0)
     time.sleep(100)
-time.sleep(0.1)
+if os.fork() == 0:
+    child.close(0.0)
+    os._exit(0)
+os.wait()
 child.send("two")
 print(child.process.pid, forked, flush=True)
 child.close(100.0) if sys.argv[1] == "closes" else time.sleep(100)

@@ -3,7 +3,7 @@
 import shutil
 
 from tests.support.arms import arm_folder
-from tests.support.commands import ROOT
+from tests.support.commands import ROOT, edit
 from tests.support.released import FIRST
 
 BLOCKS = {
@@ -43,6 +43,7 @@ def robot_that_sticks(path, kind, block, function="observe", stop="release"):
     """A policy and its robot folder. `function` runs the statement `block` once the file `stick` exists."""
     if kind == "link":
         policy, folder = FIRST / "furuta.onnx", shutil.copytree(ROOT / "servoloop/robots/furuta", path / "robot")
+        edit(folder / "robot.toml", "watchdog_ms = 100", "watchdog_ms = 300")  # Room to tell the two watchdogs apart.
     else:
         policy, folder = FIRST / "so101.onnx", arm_folder(path / "robot", kind, stop)
     with (folder / "task.py").open("a") as task:

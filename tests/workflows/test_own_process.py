@@ -83,7 +83,7 @@ def test_the_program_keeps_its_lock_handlers_and_collector_and_its_forks_do_no_h
         arm.wait(0.1)
     """
     process, rig = program(body, before="signal.signal(signal.SIGTERM, own := lambda *_: None)")
-    assert not sockets_of(process.pid) | sockets_of(child_of(process, "loop_process") or process.pid)
+    assert not sockets_of(process.pid) | sockets_of(child_of(process, "loop_process"))
     assert process.wait(20) == 0
     assert rig.board.events == ["torque on", "torque off"]
     assert result()["steps"] > 100 and result()["missed_ticks"] <= 5  # A busy computer may cost a few.
@@ -102,6 +102,7 @@ def test_a_killed_program_stops_the_robot_though_its_fork_lives_on(program):
     ("send", "number", "code"),
     [
         (os.kill, signal.SIGINT, 128 + signal.SIGINT),
+        (os.killpg, signal.SIGINT, 128 + signal.SIGINT),
         (os.killpg, signal.SIGTSTP, 128 + signal.SIGTSTP),
         (os.kill, signal.SIGSTOP, 3),
         (os.killpg, signal.SIGSTOP, 3),

@@ -120,7 +120,7 @@ def test_on_an_emulated_port_too(cli, tmp_path):
 def test_a_bus_from_another_package_may_arm_slowly_and_is_disarmed_from_outside(cli, tmp_path, rig):
     policy, folder = robot_that_sticks(tmp_path, "link", BLOCKS["holds the lock"], "observe", "hold")
     edit(folder / "robot.toml", 'kind = "link"', 'kind = "mine"')
-    edit(folder / "robot.toml", "watchdog_ms = 100", "watchdog_ms = 1000")
+    edit(folder / "robot.toml", "watchdog_ms = 300", "watchdog_ms = 1000")
     Path("my_bus.py").write_text(ADDED_BUS)
     Path("my_bus-1.0.dist-info").mkdir()
     Path("my_bus-1.0.dist-info/METADATA").write_text("Name: my-bus\nVersion: 1.0\n")
@@ -153,6 +153,11 @@ def test_a_short_hiccup_and_a_slow_adapter_are_no_reason_to_stop(cli, deploy):
     Path("stick").touch()
     code, result, _ = cli.finish(process)
     assert (code, result["fault"], Path("stuck").exists()) == (0, None, True)
+
+
+def test_a_shadow_may_tick_more_slowly_than_the_watchdog_allows_an_armed_robot(cli, deploy):
+    process, _ = deploy("link", "sleeps", "--shadow", "--rate", 2, "--seconds", 1, writes=0)
+    assert cli.finish(process).code == 0
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
