@@ -13,6 +13,7 @@ from typing import Any
 from servoloop import workflows
 from servoloop.cli.options import parse
 from servoloop.cli.output import as_text
+from servoloop.core import hard_exit
 from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError, describe
 from servoloop.core.notices import each_warning_once
 from servoloop.core.signals import ENDING
@@ -57,6 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with forgiving_streams(), each_warning_once():
             call = parse(arguments)
             announces = call.func in OWN_OUTPUT
+            if "--json" in arguments and not announces:
+                hard_exit.result_descriptor = os.dup(1)
             with nullcontext() if announces else stdout_to_stderr():
                 result = call()
     except ServoloopError as error:

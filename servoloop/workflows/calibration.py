@@ -36,7 +36,7 @@ def run_calibrate(name: str | Path, port: str, out: str | Path | None, yes: bool
     attended = bool(sys.stdin and sys.stdin.isatty()) and not is_emulator(port)
     with session(robot, lambda _: {"calibration": None, "problems": []}) as opened:
         ask = partial(_ask, opened) if attended else None
-        guide = Guide(robot.spec, opened.open_wire(port), opened.clock, opened.stop.check, ask)
+        guide = Guide(robot.spec, opened.open_wire(port), opened.clock, opened.stop.check, ask, opened.watch)
         with real_time_priority():
             calibration = guide.run()
     result = {"calibration": None, "notes": guide.notes, "problems": guide.problems}

@@ -79,8 +79,8 @@ def test_a_task_that_blocks_has_the_robot_stopped_and_the_command_ended(deploy, 
     assert "watchdog" not in rig.board.events[-1]
     stdout, kept = assert_ends_in_one_line(process, "a tick did not end")
     assert kept["steps"] >= 35 and rig.board.is_off and not is_exclusive(rig.port)
-    if block in ("sleeps", "spins"):
-        assert "`observe`" in json.loads(stdout)["fault"]
+    assert json.loads(stdout) == kept
+    assert ("`observe`" in kept["fault"]) == (block in ("sleeps", "spins"))
 
 
 def test_a_loop_that_was_suspended_never_drives_again(deploy):
@@ -170,6 +170,14 @@ def test_no_other_program_can_open_the_port_until_the_command_is_over(deploy, nu
     process.send_signal(number)
     wait_for(lambda: has_ended(watchdog))
     assert not is_exclusive(rig.port) and rig.board.is_off
+
+
+def test_calibrate_is_watched_too(cli, rig):
+    process = cli.start("calibrate", "furuta", "--port", rig.port, "--yes")
+    rig.wait_for_writes(30)
+    process.send_signal(signal.SIGSTOP)
+    assert process.wait(10) == 3
+    assert rig.board.is_off and "a tick did not end" in cli.finish(process).result["fault"]
 
 
 def test_a_doctor_that_is_killed_as_it_starts_leaves_the_port_free(cli, rig):

@@ -29,8 +29,17 @@ Ask = Callable[[str, Callable[[], object]], None]
 
 
 class Guide:
-    def __init__(self, spec: RobotSpec, wire: Wire, clock: Clock, check: Callable[[], None], ask: Ask | None) -> None:
-        """With no `ask` there is no operator, and only what motors can do alone is done."""
+    def __init__(
+        self,
+        spec: RobotSpec,
+        wire: Wire,
+        clock: Clock,
+        check: Callable[[], None],
+        ask: Ask | None,
+        watch: Callable[[Plant], Plant] = lambda plant: plant,
+    ) -> None:
+        """With no `ask` there is no operator, and only what motors can do alone is done, through `watch(plant)`."""
+        self._watch = watch
         self._spec, self._wire, self._clock, self._check, self._ask = spec, wire, clock, check, ask
         self.notes: list[str] = []
         self.problems: list[str] = []
@@ -100,6 +109,7 @@ class Guide:
         spec, build = self._spec, Calibration.neutral(self._spec)
         plant = LinkPlant(spec, self._wire, self._clock, self._check)
         self.notes += plant.notes
+        driven = self._watch(plant)
         if self._ask is None:
             self.notes.append("with nobody to turn them, the encoders' signs are taken from the robot file")
         else:
@@ -112,11 +122,11 @@ class Guide:
                 self.notes.append(f'"{actuator.name}" has no encoder, so its sign is taken from the robot file')
                 continue
             plant.calibrate(build)
-            way = Creep(spec, index, plant, self._clock, self._check).direction()
+            way = Creep(spec, index, driven, self._clock, self._check).direction()
             build.actuators[actuator.name] = Direction(sign=way)
             if actuator.travel:
                 plant.calibrate(build)
-                reading = Creep(spec, index, plant, self._clock, self._check).centre()
+                reading = Creep(spec, index, driven, self._clock, self._check).centre()
                 if abs(reading) > OFF_CENTRE * (actuator.travel.stops[1] - actuator.travel.stops[0]):
                     self.notes.append(
                         f'"{actuator.sensor}" is centred, and reads {reading:+.2f} until the board resets'
