@@ -35,4 +35,5 @@ def test_v_is_at_its_true_level_after_a_few_rollouts(algo):
 def test_online_goes_on_from_a_checkpoint_without_its_largest_error():
     learner = training_of(env_id("open", 2), "online").learner
     learner.restore({name: part for name, part in learner.state().items() if name != "largest_error"})
+    assert learner.largest_error == 1
     assert np.isfinite(learner.advance()["td_error"])

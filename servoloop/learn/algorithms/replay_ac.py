@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from servoloop.core.arrays import Array
-from servoloop.core.validation import Count, NonNegative, Positive, Whole
+from servoloop.core.validation import Count, NonNegative, Positive, Share, Whole
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Figures
 from servoloop.learn.losses import fresh_action_loss, saturation_loss
@@ -17,9 +17,12 @@ from servoloop.learn.settings import Widths
 class ReplayAcSettings(OffPolicySettings):
     critic_widths: Widths = Field(default_factory=lambda: [128, 128])
     n_step: Annotated[Count, Field(le=100)] = 1
-    actor_lr: Positive = 1e-3
+    tau: Share = 0.1
+    batch_size: Annotated[Count, Field(le=65_536)] = 128
+    updates_per_step: Annotated[Positive, Field(le=100)] = 0.25
+    actor_lr: Positive = 5e-4
     action_samples: Annotated[Whole, Field(ge=2, le=256)] = 8
-    entropy: NonNegative = 0.05
+    entropy: NonNegative = 0.1
 
 
 class ReplayAc(OffPolicy):
