@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from servoloop.controller.finetune.goals import TrialGoals
 from servoloop.controller.finetune.messages import RoundResult
 from servoloop.controller.finetune.schedule import Schedule
 from servoloop.controller.finetune.selector import Outcome, PolicySelector
@@ -95,6 +96,9 @@ class _MadeUpSchedule(Schedule):
     def _newest(self):
         return self.learner.newest()
 
+    def _save_selection(self):
+        pass
+
     def _keep_best(self, earlier):
         pass
 
@@ -105,7 +109,8 @@ def _policy(version):
 
 def select(world, robot):
     """Run one selection to its end, and return the robot-seconds that it took."""
-    schedule = _MadeUpSchedule(world, robot, None, world.selector, FinetuneSettings(), world, lambda _: None)
+    goals = TrialGoals(robot.task, 0)
+    schedule = _MadeUpSchedule(world, robot, None, world.selector, goals, FinetuneSettings(), world, lambda _: None)
     schedule.improve()
     return schedule.armed_s
 

@@ -199,9 +199,11 @@ class Log:
             episode: int | None = cursor.fetchone()[0]
             return episode
 
-    def last_episode_start(self) -> int:
-        query = "SELECT coalesce(min(step), 1) FROM steps WHERE episode = (SELECT max(episode) FROM steps)"
-        with self._query(query) as cursor:
+    def first_step_of(self, episode: int) -> int:
+        """Or of the next episode that has any. With none, the step that will be recorded next."""
+        query = """SELECT coalesce(min(step), (SELECT coalesce(max(step), 0) + 1 FROM steps))
+                   FROM steps WHERE episode >= ?"""
+        with self._query(query, episode) as cursor:
             return int(cursor.fetchone()[0])
 
     def lateness(self) -> list[tuple[float, int]]:
@@ -227,10 +229,11 @@ class Log:
         with self._query(f"SELECT {totals} FROM (SELECT {each} FROM steps WINDOW run AS (ORDER BY step))") as cursor:
             return dict(zip(counts, map(int, cursor.fetchone()), strict=True))
 
-    def episodes(self) -> list[Episode]:
+    def episodes(self, first: int = 1) -> list[Episode]:
         query = """SELECT max(policy_version), max(phase), total(reward), max(success) FROM steps
-                   WHERE phase IN (?, ?) GROUP BY episode HAVING max(ended) IN (?, ?) ORDER BY episode"""
-        with self._query(query, Phase.POLICY, Phase.EXPLORE, Ending.TERMINATED, Ending.TRUNCATED) as cursor:
+                   WHERE episode >= ? AND phase IN (?, ?) GROUP BY episode HAVING max(ended) IN (?, ?)
+                   ORDER BY episode"""
+        with self._query(query, first, Phase.POLICY, Phase.EXPLORE, Ending.TERMINATED, Ending.TRUNCATED) as cursor:
             return [Episode(version, Phase(phase), total, bool(won)) for version, phase, total, won in cursor]
 
     def armed_ticks(self) -> dict[int, int]:

@@ -36,7 +36,8 @@ class SteppedEpisode:
 
     A step is true if its action answered its observation in time and reached the robot, and the next reading came one
     tick later. The first action alone may take any time, since libraries reset first and learn afterwards: the robot
-    waits at its start pose, where the first observation stays true.
+    waits at its start pose, where the first observation stays true. If it does not come back to just that pose, as
+    when a hand places it, the first step is told as `displaced`. To end there would only begin the same wait again.
     """
 
     def __init__(self, loop: Loop, robot: Robot, clock: Clock, learner: Learner, number: int) -> None:
@@ -45,6 +46,7 @@ class SteppedEpisode:
         self._start: Array | None = None
         self._has_begun = self._is_over = self._is_answered = self._shows_commands = False
         self._acted_at_tick = 0
+        self._is_displaced = False
 
     def play(self, seed: int) -> None:
         while not self._is_over and not self._is_given_up():
@@ -63,7 +65,8 @@ class SteppedEpisode:
     def _watch(self, row: Row, obs: Array) -> None:
         if self._is_answered and self._is_true(row):
             outcome = {"reward": row.reward, "ended": row.ended, "success": bool(row.success), "applied": row.applied}
-            self._tell(obs=obs[0].tolist(), **outcome)
+            self._tell(obs=obs[0].tolist(), displaced=self._is_displaced, **outcome)
+            self._is_displaced = False
             self._is_over = row.ended is not None
             return
         row.ended = row.ended or Ending.STOPPED
@@ -91,8 +94,8 @@ class SteppedEpisode:
         until = self._clock.now() + (0.0 if by_hand else SETTLE_S if was_asked else HOLD_S)
         while not (was_asked and self._is_same(self._pose() - self._start)):
             if self._is_given_up() or self._clock.now() >= until:
-                self._has_begun = was_asked  # If so, the robot has not come back to where it was.
-                return False
+                self._is_displaced = was_asked and not self._is_given_up()
+                return self._is_displaced
             self._hold()
             if not was_asked and (was_asked := self._has_action()):
                 until = self._clock.now() + SETTLE_S

@@ -87,7 +87,7 @@ class Ticks:
             blind = (
                 isinstance(error, PlantFault)
                 or bool(self.unchecked)
-                or self.stepper.guard.trips[0] in (Trip.STALE, Trip.STALL)
+                or self.stepper.guard.trips[0] in (Trip.STALE, Trip.STALL, Trip.RUNAWAY)
             )
             with suppress(Fault):
                 if self._row and not blind:

@@ -15,6 +15,9 @@ STALE_READINGS = 3
 SHAKEN_SPEED = 4.0
 """No swinging load stays still while the speed of the joint that carries it ranges over this much."""
 SHAKEN_S = 0.3
+RUNAWAY_RAD, RUNAWAY_S, RUNAWAY_GROWTH = 4 * np.pi, 0.5, 1.25
+"""No weight or spring turns a joint so far against its drive, for so long, and leaves it so many times faster."""
+RUNAWAY_DRIVE_SHARE = 0.1
 
 
 class Trip(IntEnum):
@@ -23,6 +26,7 @@ class Trip(IntEnum):
     STALE = 2
     STALL = 3
     DEAD_ENCODER = 4
+    RUNAWAY = 5
 
 
 class Guard:
@@ -58,6 +62,14 @@ class Guard:
         self._frozen_at, self._frozen_for = np.zeros((2, batch, len(spec.sensors)))
         self._stalled_for = np.zeros((batch, len(actuators)))
         self._slowest, self._fastest = np.zeros((2, batch, len(self._loads)))
+        # These have no travel limits, and so get no wiring check.
+        self._endless = [
+            index
+            for index, each in enumerate(actuators)
+            if each.mode == "drive" and each.sensor and not each.travel
+            if spec.sensors[spec.driven[index]].unit == "rad"
+        ]
+        self._opposed_rad, self._opposed_s, self._opposed_from_speed = np.zeros((3, batch, len(self._endless)))
 
     def limit(self, proposed: Array, history: History) -> Array:
         """The [batch, actuators] commands that may be applied, for the actions proposed."""
@@ -98,7 +110,18 @@ class Guard:
         self._fastest = np.where(still, np.maximum(self._fastest, speed), speed)
         long = self._frozen_for[:, self._loads] >= SHAKEN_S * self._spec.rate_hz
         self._trip(long & (self._fastest - self._slowest > SHAKEN_SPEED), Trip.DEAD_ENCODER)
+        if self._endless:
+            self._look_for_runaway(applied, history)
         return fresh
+
+    def _look_for_runaway(self, applied: Array, history: History) -> None:
+        speed, drive = self.motion(history)[1][:, self._endless], applied[:, self._endless]
+        is_opposed = -np.sign(speed) * drive > RUNAWAY_DRIVE_SHARE * self._full[self._endless]
+        self._opposed_from_speed = np.where(self._opposed_s > 0, self._opposed_from_speed, np.abs(speed))
+        self._opposed_rad = (self._opposed_rad + np.abs(speed) * self._spec.period_s) * is_opposed
+        self._opposed_s = (self._opposed_s + self._spec.period_s) * is_opposed
+        is_faster = np.abs(speed) > RUNAWAY_GROWTH * self._opposed_from_speed
+        self._trip((self._opposed_rad > RUNAWAY_RAD) & (self._opposed_s > RUNAWAY_S) & is_faster, Trip.RUNAWAY)
 
     def motion(self, history: History) -> tuple[Array, Array]:
         """[batch, actuators] positions and speeds of the driven joints, less the sway that their loads cause."""
@@ -115,13 +138,16 @@ class Guard:
             case Trip.STALL:
                 name = spec.actuator_names[culprit]
                 return f'stall: "{name}" is driven hard and does not move. It is jammed, or its encoder is dead'
+            case Trip.RUNAWAY:
+                name = spec.actuator_names[self._endless[culprit]]
+                return f'reversed motor: "{name}" runs away against its command. Run `calibrate`'
             case Trip.DEAD_ENCODER:
                 return f'dead encoder: "{spec.sensor_names[self._loads[culprit]]}" is shaken and does not move'
         return "stale readings: the board's clock has stopped"
 
     def renew(self, which: Mask) -> None:
         """Forget the chosen robots' past. Simulation does so when it replaces them with new ones."""
-        for array in self.state().values():
+        for array in (*self.state().values(), self._opposed_rad, self._opposed_s, self._opposed_from_speed):
             array[which] = 0
 
     def state(self) -> State:

@@ -36,12 +36,12 @@ class Rehearsal:
 
     def play(self, act: Act, is_over: Callable[[float], bool], suddenly: bool) -> None:
         """One episode, until `is_over` says so of the seconds that it has acted for."""
-        ticks = 0
+        ticks, has_acted = 0, False
 
         def watch(row: Row, _observation: Array) -> None:
-            nonlocal ticks
+            nonlocal ticks, has_acted
             ticks += 1
-            if is_over(ticks * self._robot.spec.period_s) or row.ended:
+            if has_acted := is_over(ticks * self._robot.spec.period_s) or bool(row.ended):
                 if suddenly:
                     raise SuddenStop
                 self.loop.leaving = True
@@ -56,7 +56,8 @@ class Rehearsal:
                 raise Fault(f"a hand held it at its start pose, and `ready` did not stay true: {reason}")
         except Fault:
             # A reckless policy may well run the robot into something, and then the Guard is right to stop it.
-            if not (ticks and self.loop.ticks.stepper.guard.trips[0] == Trip.STALL):
+            was_acting = ticks > 0 and not has_acted
+            if not (was_acting and self.loop.ticks.stepper.guard.trips[0] == Trip.STALL):
                 raise
 
     def hard_strikes(self) -> dict[int, float]:

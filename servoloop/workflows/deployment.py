@@ -21,7 +21,6 @@ from servoloop.workflows.session import Connection, Session, confirm, session
 from servoloop.workflows.targets import load_for_robot, run_holding
 
 DEFAULT_EPISODES = 10
-A_YEAR_S = 3.2e7
 
 
 class DeploySettings(Table):
@@ -38,7 +37,7 @@ def run_deploy(
     settings = merge(DeploySettings, user_layers(None, flags))
     wanted = settings.episodes or (math.inf if settings.seconds else DEFAULT_EPISODES)
     if settings.learn:
-        return _learning(path, settings, given, out).run(connection, wanted)
+        return _learning(path, settings, given, out).run(connection, wanted, settings.seconds or math.inf)
     if connection.via is not None:
         raise InputError("--via is for --learn. To deploy without learning, run `deploy` on the robot's computer.")
     policy, target, robot = load_for_robot(path, given)
@@ -86,4 +85,4 @@ def _learning(path: Path, settings: DeploySettings, given: str | Path | None, ou
     run = run_holding(path)
     if not (run and run.checkpoint.exists() and Policy.load(run.policy).data == policy.data):
         raise InputError(f"--learn needs the critics too, and {path} has none. Give the policy.onnx of a run of train.")
-    return Finetuning(run.folder, user_layers(None, {"robot_seconds": settings.seconds or A_YEAR_S}), given, out, False)
+    return Finetuning(run.folder, [], given, out, False)

@@ -1,12 +1,14 @@
 """`finetune` and `deploy --learn`: the loop runs here, or through `--via`, and the learner in a process beside it."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 from servoloop.controller.driver import Driver, LocalDriver
-from servoloop.controller.finetune.goals import least_trials
+from servoloop.controller.finetune.goals import TrialGoals
 from servoloop.controller.finetune.learner_client import LearnerClient
 from servoloop.controller.finetune.schedule import Schedule
+from servoloop.controller.finetune.selection_file import SelectionFile
 from servoloop.controller.finetune.selector import PolicySelector
 from servoloop.controller.finetune.settings import FROM_SCRATCH, FinetuneSettings
 from servoloop.controller.finetune.summary import summarise_selection
@@ -38,12 +40,13 @@ class Finetuning:
     ) -> None:
         self._origin = Run.open(Path(origin)) if Path(origin, RECORD_FILE).exists() else None
         self._resumed = resumable(out, "finetune") if resume else None
-        if (
-            self._resumed
-            and given is not None
-            and not _same_task(find_target(given), self._resumed.target(quietly=True))
-        ):
-            raise InputError(f"a resumed run keeps its own task. To change it, start anew: finetune {out} --target ...")
+        if self._resumed and given is not None and not _is_same_robot(find_target(given), self._resumed):
+            raise InputError(
+                f"a resumed run keeps its own task and robot, and {given} differs from them. To change them, start "
+                f"anew: finetune {out} --target ..."
+            )
+        if not (self._origin or self._resumed or find_target(origin).robot):
+            raise InputError(f'"{origin}" is neither a run on a robot, a robot folder nor a bundled robot.')
         source = self._resumed or self._origin
         self._target = source.target() if source and (resume or given is None) else find_target(given or origin)
         if self._target.robot is None:
@@ -67,12 +70,14 @@ class Finetuning:
         if holder and self._start:
             require_fit(self._start, holder.policy, robot)
         self._folder = self._resumed.folder if self._resumed else new_folder(out, "finetune")
+        self._goals = TrialGoals(robot.task, self._settings.seed)
+        self._first_episode = SelectionFile.load(self._resumed).first_episode if self._resumed else 1
         self._schedule: Schedule | None = None
         self._armed_before_s = 0.0
         self._is_at_work = False
 
-    def run(self, connection: Connection, episodes: float | None = None) -> dict[str, Any]:
-        """With `episodes`, the robot works for that many instead of stopping once it succeeds."""
+    def run(self, connection: Connection, episodes: float | None = None, seconds: float = math.inf) -> dict[str, Any]:
+        """With `episodes`, the robot works for that many, or for `seconds`, instead of stopping at a proof."""
         self._is_at_work = episodes is not None
         confirm(connection.port, connection.yes, here=connection.via is None)
         with session(self._robot, self._result) as opened:
@@ -92,13 +97,13 @@ class Finetuning:
             schedule = self._prepare(opened, run, learner, has_twin, connection)
             run.with_settings(self._settings.model_dump())
             schedule.take_up()
-            schedule.improve() if episodes is None else schedule.work(episodes)
+            schedule.improve() if episodes is None else schedule.work(episodes, seconds)
         return self._result(opened)
 
     def _prepare(self, opened: Session, run: Run, learner: Child, has_twin: bool, connection: Connection) -> Schedule:
         log, spec = Log(run.log), self._robot.spec
-        trials = least_trials(self._robot.task, self._settings.trials)
-        selector = PolicySelector(Policy.load(run.policy), trials, log.episodes())
+        trials = self._goals.least_trials(self._settings.trials)
+        selector = PolicySelector(Policy.load(run.policy), trials, log.episodes(self._first_episode))
         ticks, rows_before = log.armed_ticks(), log.count()
         self._armed_before_s = sum(ticks.values()) * spec.period_s + UNRECORDED_S * bool(ticks)
         driver: Driver
@@ -107,7 +112,9 @@ class Finetuning:
         else:
             driver = opened.reach(connection.via, self._target, connection.port, connection.calibration)
         client = LearnerClient(learner, driver, opened.clock, has_twin, lambda: rows_before + opened.timing()["steps"])
-        self._schedule = Schedule(driver, self._robot, run, selector, self._settings, client, opened.status.say)
+        self._schedule = Schedule(
+            driver, self._robot, run, selector, self._goals, self._settings, client, opened.status.say
+        )
         self._schedule.armed_s, self._schedule.begun = self._armed_before_s, max(ticks, default=0)
         return self._schedule
 
@@ -122,8 +129,16 @@ class Finetuning:
         return result | {"policy": policy} | summarise(schedule.played if schedule else []) | timing | {"fault": None}
 
 
-def _same_task(one: Target, other: Target) -> bool:
-    return bool(one.robot and other.robot and same_source(one.robot.task, other.robot.task))
+def _is_same_robot(target: Target, run: Run) -> bool:
+    """In all that bears on how it is driven: the robot file, the files that this names, and the task's source."""
+    given, kept = target.robot, run.target(quietly=True).robot
+    if not (given and kept and given.spec.model_dump() == kept.spec.model_dump()):
+        return False
+    named = [name for name in (given.spec.simulation.model, given.spec.bus.calibration) if name]
+    ours, theirs = (
+        [path.read_bytes() for name in named if (path := each.folder / name).is_file()] for each in (given, kept)
+    )
+    return ours == theirs and same_source(given.task, kept.task)
 
 
 def _with_checked_data(settings: FinetuneSettings, robot: Robot) -> FinetuneSettings:

@@ -22,7 +22,7 @@ class RealRobotEnv(gymnasium.Env[Array, Array]):
     """The robot waits only for an episode's first action. Every step is recorded in a run.
 
     If a later action is late, or a tick, a reading or a command is lost, the episode is truncated at its last true
-    step: `step` returns the same observation again and no reward, with `info["late_ticks"]` above zero.
+    step: `step` repeats the last observation and reward, with `info["late_ticks"]` above zero.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class RealRobotEnv(gymnasium.Env[Array, Array]):
         self._episode = 0
         self._obs: list[float] | None = None
         """The observation that awaits an action, if one does."""
-        self._observed_at = 0.0
+        self._observed_at = self._reward = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         """The first one opens the port. Each runs the scripted reset."""
@@ -64,9 +64,10 @@ class RealRobotEnv(gymnasium.Env[Array, Array]):
         step = self._ask(action=np.array(action, dtype=np.float64).reshape(actuators).tolist())
         if "void" in step:
             info = {"applied": np.zeros(actuators), "is_success": False, "late_ticks": max(1, waited_ticks)}
-            return np.array(last_obs, dtype=np.float32), 0.0, False, True, info
+            return np.array(last_obs, dtype=np.float32), self._reward, False, True, info
         self._obs = None if step["ended"] else step["obs"]
-        info = {"applied": np.array(step["applied"]), "is_success": step["success"], "late_ticks": 0}
+        self._reward, late_ticks = step["reward"], max(1, waited_ticks) if step["displaced"] else 0
+        info = {"applied": np.array(step["applied"]), "is_success": step["success"], "late_ticks": late_ticks}
         died = step["ended"] == Ending.TERMINATED
         return np.array(step["obs"], dtype=np.float32), step["reward"], died, bool(step["ended"]) and not died, info
 

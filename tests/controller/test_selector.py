@@ -1,6 +1,7 @@
 """The rule by which `finetune` chooses a policy, and what it may claim."""
 
 import math
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from benchmarks.selection import Truth, World, count_errors, select
 from servoloop.controller.finetune.evidence import Forecast, TrialStats
-from servoloop.controller.finetune.goals import REGIONS, least_trials, trial_goal
+from servoloop.controller.finetune.goals import REGIONS, TrialGoals
 from servoloop.controller.finetune.selector import PolicySelector
 from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.finetune.summary import summarise_selection
@@ -112,11 +113,20 @@ def test_a_start_whose_one_failure_may_be_bad_luck_is_tried_again_before_it_is_r
     assert selector.best is START
 
 
+def test_one_failure_does_not_make_a_policy_failing_but_two_do():
+    selector = PolicySelector(START, 3, [trial(START, 50.0, False)])
+    assert selector.next_trial() is START
+    selector.add(START, trial(START, 50.0, False))
+    assert selector.next_trial() is None
+
+
 def test_trials_cover_the_goals_and_are_still_fair_draws():
     task = find_robot("so101").task
-    assert least_trials(task, 3) == REGIONS
+    assert TrialGoals(task, 0).least_trials(3) == REGIONS
     drawn = task.draw_goals(np.random.default_rng(0), 20_000)
-    laps = np.array([[trial_goal(task, seed, 1, index) for index in range(REGIONS)] for seed in range(100)])
+    laps = np.array(
+        [[goals.goal(1, index) for index in range(REGIONS)] for goals in map(partial(TrialGoals, task), range(100))]
+    )
     # An arm that fails in the outer third of any one coordinate is caught. Three random goals miss it 3 times in 10.
     for third in (laps < np.quantile(drawn, 1 / 3, axis=0), laps > np.quantile(drawn, 2 / 3, axis=0)):
         assert third.any(axis=1).mean() > 0.97

@@ -85,8 +85,8 @@ def test_the_robot_waits_at_its_start_for_the_first_action(furuta, kind, thinkin
     np.testing.assert_allclose(learner.told[0]["obs"][:3], acted_on[:3], atol=0.012)
 
 
-def test_a_first_observation_that_has_stopped_being_true_starts_no_step(furuta):
+def test_a_first_observation_that_has_stopped_being_true_is_flagged_and_the_episode_goes_on(furuta):
     bench = Bench(furuta)
     shift = bench.plant.shift_zero
-    learner = Scripted(bench, delay_s=lambda step: shift(np.array([0.0, 0.05])) or 0.5)
-    assert [list(message)[-1] for message in learner.told] == ["obs", "void"]
+    learner = Scripted(bench, delay_s=lambda step: (shift(np.array([0.0, 0.05])) or 0.5) if step == 0 else 0.0)
+    assert [step["displaced"] for step in learner.true_steps] == [True] + [False] * 11

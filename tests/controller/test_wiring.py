@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 from servoloop import workflows
+from servoloop.controller.loop import Loop
 from servoloop.core.errors import Fault, Interrupted
 from servoloop.core.robot import Robot
 from servoloop.core.steps import Phase
+from servoloop.sim.emulator.direct import DirectPlant
+from servoloop.sim.emulator.preset import Preset
 from tests.support.commands import edit
 from tests.support.rigs import Bench
 
@@ -109,3 +112,25 @@ def test_a_joint_that_swings_on_a_spring_is_told_apart_from_its_motor(furuta, sp
     check_wiring(Bench(furuta, **swinging))
     with pytest.raises(Fault, match="reversed motor"):
         check_wiring(Bench(furuta, reversed=["motor"], **swinging))
+
+
+@pytest.mark.parametrize("wired", [1, -1])
+def test_a_reversed_motor_on_a_joint_with_no_stops_is_caught_within_a_few_turns(wired):
+    workflows.init("reacher", model=Path(gymnasium.__file__).parent / "envs/mujoco/assets/reacher.xml")
+    robot, rows = Robot.load(Path("reacher")), []
+    plant = DirectPlant(robot, Preset(start={"joint0": 0.5}))
+    drive = plant.rig.drive
+    plant.rig.drive = lambda commands: drive(commands * [wired, 1])
+    loop = Loop(robot, plant, plant, rows.append, lambda: None)
+
+    def spin_and_reverse(_obs):
+        return np.array([[robot.spec.high[0] * (-1) ** (len(rows) // 50), 0.0]])
+
+    if wired > 0:
+        loop.episode(spin_and_reverse, Phase.POLICY, 0, watch=lambda *_: setattr(loop, "leaving", len(rows) > 150))
+        assert sum(row.phase == Phase.POLICY for row in rows) > 100
+        return
+    with pytest.raises(Fault, match='reversed motor: "joint0" runs away'):
+        loop.episode(spin_and_reverse, Phase.POLICY, 0)
+    assert loop.ticks.armed_s < 3
+    assert Phase.BRAKE not in [row.phase for row in rows]

@@ -11,9 +11,11 @@ import torch
 from servoloop import workflows
 from servoloop.controller.driver import LocalDriver
 from servoloop.controller.explore import Explorer
-from servoloop.controller.finetune.goals import trial_goal
+from servoloop.controller.finetune.evidence import Forecast
+from servoloop.controller.finetune.goals import TrialGoals
 from servoloop.controller.finetune.messages import Order, RoundResult
 from servoloop.controller.finetune.schedule import Schedule
+from servoloop.controller.finetune.selection_file import SelectionFile
 from servoloop.controller.finetune.selector import PolicySelector
 from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.log import Episode, LogWriter
@@ -45,8 +47,9 @@ class Tuning:
         self.adaptation = Adaptation(source, self.run, self.settings)
         self.twin_trainer = TwinTrainer(self.adaptation, lambda: None)
         self.selector = PolicySelector(Policy.load(self.run.policy), self.settings.trials)
+        goals = TrialGoals(bench.robot.task, 0)
         driver = LocalDriver(bench.loop, bench.robot.spec.period_s)
-        self.schedule = Schedule(driver, bench.robot, self.run, self.selector, self.settings, self, print)
+        self.schedule = Schedule(driver, bench.robot, self.run, self.selector, goals, self.settings, self, print)
 
     def commit(self, most=None):
         rows = self.bench.rows[self.written :][:most]
@@ -157,10 +160,27 @@ def test_without_a_twin_it_learns_on_after_a_drift(furuta, trained, policy):
         tuning.bench.episode(policy.act)
     tuning.commit()
     assert sum(tuning.adaptation.replay_once() for _ in range(100)) == 45
+    SelectionFile(first_episode=3).save(tuning.run)
     tuning.start_over()
     tuning.commit()
     assert len(tuning.adaptation.real) == 300
     assert sum(tuning.adaptation.replay_once() for _ in range(100)) == 15
+    tuning.adaptation.save()
+    assert len(Adaptation(tuning.run, tuning.run, tuning.settings).real) == 300
+
+
+def test_a_resumed_run_remembers_the_drift_and_the_forecasts(furuta, trained, monkeypatch):
+    tuning = Tuning(trained, Bench(furuta))
+    forecasts = {0: Forecast(episodes=9, successes=8, return_std=1, success_return_mean=2, success_return_std=1)}
+    monkeypatch.setattr("servoloop.controller.drift.DriftDetector.add", lambda *_: tuning.schedule.begun == 2)
+    tuning.adapt = lambda: RoundResult(forecasts=forecasts)
+    tuning.schedule.work(3)
+    tuning.commit()
+    tuning.writer.close()
+    tuning.adaptation.save()
+    result = workflows.finetune(trained, port="emulator", out="tuned", resume=True, robot_seconds=1)
+    assert result["trials"] == 2
+    assert result["chance_reliable"] == pytest.approx(tuning.selector.best_stats.chance_reliable, abs=1e-3)
 
 
 def test_a_round_waits_for_rows_that_reach_the_log_late(furuta, trained, policy):
@@ -188,7 +208,7 @@ def test_the_trials_of_an_arm_cover_its_goals():
     for _ in range(4):
         tuning.schedule._try(tuning.selector.best)
     asked = list(dict.fromkeys(tuple(row.goal) for row in tuning.bench.rows if row.phase == Phase.POLICY))
-    assert asked == [tuple(trial_goal(arm.task, 0, 0, index)) for index in range(4)]
+    assert asked == [tuple(TrialGoals(arm.task, 0).goal(0, index)) for index in range(4)]
 
 
 @pytest.fixture

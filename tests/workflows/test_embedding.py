@@ -141,11 +141,11 @@ def test_the_real_robot_passes_gymnasiums_checker_and_does_not_wait_for_a_slow_l
     with RealRobotEnv("furuta", rig.port, yes=True) as env:
         check_env(env, skip_close_check=True)
         env.reset()
-        last_obs, *_, info = env.step(np.float32([99]))
+        last_obs, last_reward, *_, info = env.step(np.float32([99]))
         assert info["applied"] == 5
         time.sleep(0.2)
         obs, reward, terminated, truncated, info = env.step(np.float32([1]))
-        assert (obs.tolist(), reward, terminated, truncated) == (last_obs.tolist(), 0, False, True)
+        assert (obs.tolist(), reward, terminated, truncated) == (last_obs.tolist(), last_reward, False, True)
         assert info["late_ticks"] >= 5
         assert rig.wait_until_off() == "disarmed by the host"
 

@@ -81,6 +81,8 @@ def test_nothing_is_pickled_and_no_port_is_opened():
 def test_bad_input_is_refused_before_anything_starts(trained, folder):
     edit(folder / "task.py", "up**2 * centred", "up**3 * centred")
     Path("alone.onnx").write_bytes((trained / "policy.onnx").read_bytes())
+    workflows.init("weaker", like="furuta")
+    edit(Path("weaker/robot.toml"), "max = 5", "max = 1")
     for command in ("finetune", "sweep"):
         Run.create(Path(command), command, find_target("furuta"), {})
     for call, words in [
@@ -89,6 +91,8 @@ def test_bad_input_is_refused_before_anything_starts(trained, folder):
             lambda: workflows.finetune(trained, port="emulator", out="finetune", resume=True, target=folder),
             "own task",
         ),
+        (lambda: workflows.finetune(trained, port="emulator", out="finetune", resume=True, target="weaker"), "differs"),
+        (lambda: workflows.finetune(trained / "policy.onnx", port="emulator", target="furuta"), "neither a run"),
         (lambda: workflows.finetune("nowhere", port="emulator"), "neither a run"),
         (lambda: workflows.finetune(trained, port="emulator", algo="ppo"), "'sac' or 'online'"),
         (lambda: workflows.finetune(trained, port="emulator", data=[trained]), "log.sqlite is missing"),

@@ -10,27 +10,34 @@ REGIONS = 2**HALVINGS
 DRAWS = 64 * REGIONS
 
 
-def least_trials(task: Task, wanted: int) -> int:
-    """A task with goals needs a trial in each region of them."""
-    return max(wanted, REGIONS) if task.goals else wanted
+class TrialGoals:
+    """It draws all of its goals as it is made, since a task may be too slow at that to do it beside the loop."""
 
+    def __init__(self, task: Task, seed: int) -> None:
+        self._seed = seed
+        self._regions: list[Array] = []
+        if task.goals:
+            goals = task.draw_goals(np.random.default_rng(seed), DRAWS)
+            scale = np.where(goals.std(axis=0) > 0, goals.std(axis=0), 1.0)
+            self._regions = [goals]
+            for _ in range(HALVINGS):
+                self._regions = [half for region in self._regions for half in _halves(region, scale)]
 
-def trial_goal(task: Task, seed: int, version: int, trial: int) -> list[float] | None:
-    """The goal of a policy's trial of that index. Each run of REGIONS trials takes one from every region.
+    def least_trials(self, wanted: int) -> int:
+        """Each region needs a trial."""
+        return max(wanted, len(self._regions))
 
-    The regions are equally likely and come in random order, so each goal is still a fair draw from the task.
-    """
-    if not task.goals:
-        return None
-    lap, place = divmod(trial, REGIONS)
-    rng = np.random.default_rng([seed, version, lap])
-    goals = task.draw_goals(rng, DRAWS)
-    scale = goals.std(axis=0)
-    regions = [goals]
-    for _ in range(HALVINGS):
-        regions = [half for region in regions for half in _halves(region, np.where(scale, scale, 1.0))]
-    picks = [rng.choice(region) for region in regions]
-    return [float(each) for each in picks[rng.permutation(REGIONS)[place]]]
+    def goal(self, version: int, trial: int) -> list[float] | None:
+        """For a policy's trial of that index. Each run of REGIONS trials takes one goal from every region.
+
+        The regions are equally likely and come in random order, so each goal is still a fair draw from the task.
+        """
+        if not self._regions:
+            return None
+        lap, place = divmod(trial, REGIONS)
+        rng = np.random.default_rng([self._seed, version, lap])
+        picks = [rng.choice(region) for region in self._regions]
+        return [float(each) for each in picks[rng.permutation(REGIONS)[place]]]
 
 
 def _halves(goals: Array, scale: Array) -> list[Array]:

@@ -1,5 +1,6 @@
 """Schedule: episode after episode, with learning and changes of policy while the robot rests disarmed."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -7,8 +8,9 @@ from typing import Protocol
 
 from servoloop.controller.drift import DriftDetector
 from servoloop.controller.driver import Driver, Play
-from servoloop.controller.finetune.goals import trial_goal
+from servoloop.controller.finetune.goals import TrialGoals
 from servoloop.controller.finetune.messages import RoundResult
+from servoloop.controller.finetune.selection_file import SelectionFile
 from servoloop.controller.finetune.selector import PolicySelector
 from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.log import Episode
@@ -23,6 +25,8 @@ REST_S = 3.0
 """Kept back from the budget for bringing the robot to rest, unless that is over a fifth of what is left."""
 OPENING_S = 0.5
 SHORTEST_S = 1.0
+A_YEAR_S = 3.2e7
+"""Stands for no limit, which JSON cannot carry."""
 SLUMP_SHARE = 0.3
 SLUMP_EPISODES = 3
 
@@ -39,7 +43,7 @@ class RemoteLearner(Protocol):
         """Put the learner's actor back to the best policy."""
 
     def start_over(self) -> None:
-        """The robot has changed, so steps from before the last episode are of another robot."""
+        """The robot has changed, so steps from before the first episode in the SelectionFile are of another robot."""
 
 
 @dataclass
@@ -50,6 +54,7 @@ class Schedule:
     robot: Robot
     run: Run
     selector: PolicySelector
+    goals: TrialGoals
     settings: FinetuneSettings
     learner: RemoteLearner
     say: Callable[[str], None]
@@ -59,6 +64,9 @@ class Schedule:
     drifts: list[int] = field(default_factory=list)
     _detector: DriftDetector | None = None
     """Only a robot at work is watched for drift."""
+    _budget_s: float = A_YEAR_S
+    _first_episode: int = 1
+    """Of the robot as it is now."""
     _owes_learning: bool = False
     """The learner gets a turn before the best policy is tried again."""
     _has_new_steps: bool = False
@@ -66,6 +74,8 @@ class Schedule:
 
     def take_up(self) -> None:
         """A run that was stopped may have left a candidate in the middle of its trials, or just after them."""
+        stored = SelectionFile.load(self.run)
+        self._first_episode, self.selector.forecasts = stored.first_episode, dict(stored.forecasts)
         best, newest = self.selector.best, self._newest()
         version = newest.manifest.version
         if version > best.manifest.version and self.selector.stats(version).trials:
@@ -76,12 +86,12 @@ class Schedule:
 
     def improve(self) -> None:
         """Go on until the best policy is proven and no candidate is on trial, or the budget is spent."""
-        self._owes_learning = True
+        self._owes_learning, self._budget_s = True, self.settings.robot_seconds
         self._go_on(lambda: bool(self.selector.candidate) or not self.selector.is_proven)
 
-    def work(self, episodes: float) -> None:
+    def work(self, episodes: float, seconds: float = math.inf) -> None:
         """Keep the robot at its task, and learn only after a drift, or while its best policy is failing."""
-        self._detector = DriftDetector()
+        self._detector, self._budget_s = DriftDetector(), min(seconds, A_YEAR_S)
         self._go_on(lambda: len(self.played) < episodes)
 
     def _go_on(self, wanted: Callable[[], bool]) -> None:
@@ -99,7 +109,7 @@ class Schedule:
     def _has_time(self) -> bool:
         """An episode that will be cut short proves nothing, so one is begun only if it would be the first."""
         needed_s = self.robot.spec.episode.seconds + OPENING_S + REST_S if self.begun else SHORTEST_S
-        return self.settings.robot_seconds - self.armed_s >= needed_s
+        return self._budget_s - self.armed_s >= needed_s
 
     def _adapt(self) -> None:
         result = self.learner.adapt()
@@ -107,12 +117,13 @@ class Schedule:
         if result.note:
             self.say(result.note)
         self.selector.forecasts |= result.forecasts
+        self._save_selection()
         if result.candidate is not None:
             self.selector.candidate = self._newest()
 
     def _try(self, policy: Policy) -> None:
         selector, version, best = self.selector, policy.manifest.version, self.selector.best
-        goal = trial_goal(self.robot.task, self.settings.seed, version, len(selector.stats(version).trials))
+        goal = self.goals.goal(version, len(selector.stats(version).trials))
         episode = self._play(policy, Phase.POLICY, goal)
         if episode is None:
             return
@@ -133,7 +144,7 @@ class Schedule:
 
     def _play(self, policy: Policy, phase: Phase, goal: list[float] | None) -> Episode | None:
         settings, explores = self.settings, phase == Phase.EXPLORE
-        left_s = settings.robot_seconds - self.armed_s
+        left_s = self._budget_s - self.armed_s
         self.begun += 1
         order = Play(
             number=self.begun,
@@ -158,8 +169,13 @@ class Schedule:
         self.drifts.append(self.begun)
         self.say("results have drifted: the robot seems to have changed, so it is measured afresh")
         self.selector.forget()
+        self._first_episode = self.begun
+        self._save_selection()
         self.learner.start_over()
         self._owes_learning = True
+
+    def _save_selection(self) -> None:
+        SelectionFile(first_episode=self._first_episode, forecasts=self.selector.forecasts).save(self.run)
 
     def _watch_for_slump(self, episode: Episode) -> None:
         """Roll the learner back once several of its policies in a row have done far worse than the best."""

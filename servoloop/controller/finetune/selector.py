@@ -16,6 +16,8 @@ PROOF = 0.95
 """A policy is proven when it is this likely to be reliable, and failing when it is this likely not to be."""
 REPLACEMENT = 0.99
 """A candidate replaces the best policy when it is this likely to be better."""
+FEWEST_TO_FAIL = 2
+"""Even a good policy fails its first trial now and then."""
 MOST_TRIALS = 20
 """Of a candidate."""
 EXPLORING_BETWEEN_TRIALS = 8
@@ -61,7 +63,7 @@ class PolicySelector:
     @property
     def is_failing(self) -> bool:
         best = self.best_stats
-        return bool(best.trials) and best.chance_reliable <= 1 - PROOF
+        return len(best.trials) >= FEWEST_TO_FAIL and best.chance_reliable <= 1 - PROOF
 
     @property
     def outcome(self) -> Outcome:

@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 import torch
 
+from servoloop.controller.finetune.selection_file import SelectionFile
 from servoloop.controller.finetune.settings import FinetuneSettings
 from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
@@ -60,13 +61,17 @@ class Adaptation:
         meaning = self.training.collector.meaning
         self.real = Replay(REAL_STEPS, 1, len(meaning.observations), len(meaning.actions))
         self._follower = LogFollower(self.log, self.robot, PHASES[settings.algo])
+        self.earlier_logs = [Log(Run.open(Path(folder)).log) for folder in settings.data]
+        self.first_episode = self.first_row = 1
+        """Of the robot as it is now."""
+        if SelectionFile.load(run).first_episode > 1:
+            self.start_over()
         if settings.algo == "online":
             self._follower.next_row = self.log.count() + 1
-        self.earlier_logs = [Log(Run.open(Path(folder)).log) for folder in settings.data]
         for found in (part for log in self.earlier_logs for part in log.transitions(self.robot)):
             self._take(found)
         self.read()
-        self._updates_owed = max(0.0, self._updates_owed - self.updates)
+        self._updates_owed = max(0.0, self._updates_owed - self.updates)  # A resumed run has had some.
 
     def adopt(self, policy: Policy) -> None:
         """Give the actor a policy file's weights. The critics keep what they have learned."""
@@ -77,11 +82,13 @@ class Adaptation:
         if found := self._follower.take():
             self._take(found)
 
-    def start_over(self, first_row: int) -> None:
-        """Steps from before `first_row` are of a robot that is no more. They stay in the log, but leave replay."""
+    def start_over(self) -> None:
+        """Steps from before the robot last changed stay in the log, but leave replay."""
+        self.first_episode = SelectionFile.load(self.run).first_episode
+        self.first_row = self.log.first_step_of(self.first_episode)
         self.real.clear()
         self._updates_owed = 0.0
-        self.earlier_logs, self._follower.next_row = [], first_row
+        self.earlier_logs, self._follower.next_row = [], self.first_row
 
     def move_into(self, twin: Twin, forget: bool) -> None:
         """Simulate `twin` from now on. With `forget`, the simulated steps so far are of another robot, and go."""

@@ -84,13 +84,10 @@ class TwinTrainer:
         """`working` is called every second or so, and may raise to give up."""
         self._adaptation, self._working = adaptation, working
         self._passed_gate: set[int] = set()
-        self._first_row = 1
         self._seeds = np.random.default_rng([adaptation.settings.seed, adaptation.updates])
 
     def start_over(self) -> None:
-        """The robot has changed, and only its last episode is surely of the new one."""
-        self._first_row = self._adaptation.log.last_episode_start()
-        self._adaptation.start_over(self._first_row)
+        self._adaptation.start_over()
         self._passed_gate.clear()
 
     def adapt(self) -> RoundResult:
@@ -109,7 +106,8 @@ class TwinTrainer:
         best = Policy.load(run.policy)
         best_score = self._score_anew(best)
         forecasts = {best.manifest.version: best_score.forecast()}
-        failed = {each.version for each in adaptation.log.episodes() if each.phase == Phase.POLICY and not each.success}
+        episodes = adaptation.log.episodes(adaptation.first_episode)
+        failed = {each.version for each in episodes if each.phase == Phase.POLICY and not each.success}
         best_will_do = best_score.passes_gate and best.manifest.version not in failed
         # A policy may get by on a robot that it was not trained for, and still have much to gain.
         if best_will_do and not (is_new and twin.error_before > UNLIKE * twin.error_after):
@@ -131,7 +129,7 @@ class TwinTrainer:
         adaptation, log = self._adaptation, self._adaptation.log
         recent = round(RECENT_S * adaptation.robot.spec.rate_hz)
         parts = [each.steps(each.count() - recent) for each in adaptation.earlier_logs]
-        return Steps.joined([*parts, log.steps(max(self._first_row, log.count() - recent))])
+        return Steps.joined([*parts, log.steps(max(adaptation.first_row, log.count() - recent))])
 
     def _train(self, share: float) -> State:
         """Returns the weights of the best actor that was seen."""
