@@ -33,7 +33,7 @@ def test_the_published_vectors(uno):
     assert uno.talk(WRITE) == b""
     assert uno.pins.volts == pytest.approx(-5, abs=0.03)
     assert [reply[:2] for reply in frames(uno.talk(DISARM))] == [(Kind.STATE, 4)]
-    assert uno.pins.is_off
+    assert uno.pins.is_braking
 
 
 def test_it_never_speaks_first_and_keeps_the_robot_files_baud_rate_and_true_time(uno, furuta):

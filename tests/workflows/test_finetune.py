@@ -23,17 +23,16 @@ def test_killed_it_leaves_no_process_and_resumes_with_every_step_and_new_policie
     arguments = ("finetune", trained, "--port", rig.port, "--yes", "--config", settings, "--out", "out")
     process = cli.start(*arguments)
     wait_for(lambda: rig.board.count(Kind.ARM) == 2)
-    helpers = [child_of(process, name) for name in ("adaptation", "recorder")]
-    assert [(has_ended(pid), sockets_of(pid)) for pid in (process.pid, *helpers)] == [(False, set())] * 3
+    helpers = [child_of(process, name) for name in ("adaptation", "recorder", "watchdog")]
+    assert [(has_ended(pid), sockets_of(pid)) for pid in (process.pid, *helpers)] == [(False, set())] * 4
     process.kill()
-    assert rig.wait_until_off() == "disarmed by the watchdog"
+    assert rig.wait_until_off() == "disarmed by the host"
     wait_for(lambda: all(map(has_ended, helpers)))
     log = Log(Path("out/log.sqlite"))
     kept = log.steps().column("time_s").tolist()
 
-    code, result, stderr = cli.run(*arguments, "--resume")
+    code, result, _ = cli.run(*arguments, "--resume")
     assert (code, result["outcome"], result["fault"]) == (4, "unproven", None)
-    assert "the board's watchdog fired" in stderr
     assert 22 < result["robot_seconds"] <= 35
     assert log.steps().column("time_s").tolist()[: len(kept)] == kept
     first, second, *_ = log.episodes()

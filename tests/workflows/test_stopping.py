@@ -129,8 +129,9 @@ def test_a_dead_recorder_stops_the_robot(cli, rig, deploy):
     assert workflows.log("out")["steps"] > 0
 
 
-def test_a_full_disk_stops_the_robot_and_the_steps_so_far_stay_readable(cli, rig, deploy):
-    process = deploy(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (90_000, 90_000)))
+def test_a_full_disk_stops_the_robot_and_the_steps_so_far_stay_readable(cli, rig, deploy, policy):
+    most = len(policy.data) + 1  # The run's copy of the policy must fit.
+    process = deploy(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (most, most)))
     assert_fault(cli, process, "disk")
     assert rig.wait_until_off() == HOST
     assert workflows.log("out")["steps"] > 20

@@ -49,7 +49,7 @@ def far_steps():
 
 def test_steps_and_policies_cross_the_link(cli, rig, trained, via):
     code, result, _ = cli.run("finetune", trained, "--port", rig.port, "--via", via, "--yes", "--robot-seconds", 12)
-    assert (code, result["success_before"]) == (0, 1.0)
+    assert (code, result["outcome"], result["success_before"]) == (4, "unproven", 1.0)
     assert far_steps() == workflows.log(result["run"])["steps"] == result["steps"] > 300
     assert 6 < result["robot_seconds"] <= 12
     assert rig.board.is_off
