@@ -39,7 +39,7 @@ SIMULATE_EVERY = 20
 """Without a twin, the updates between steps of the simulated robots."""
 REFILL_STEPS = 3_000
 MEASURED_STEPS = 3_000
-"""From scratch, the normalisers follow the robot's first steps, and then freeze like any others."""
+"""From scratch, the normalisers follow the robot's first steps, and then freeze, but for an input that outgrows them."""
 PHASES = {"sac": (Phase.POLICY, Phase.EXPLORE), "online": (Phase.EXPLORE,)}
 """`online` is on-policy, so trials, which have no noise, tell it nothing."""
 NEARLY_ONE = 1 - 1e-6
@@ -173,9 +173,12 @@ class Adaptation:
     def _measure(self, found: Transitions) -> None:
         learner, seen = cast(Sac | Online, self.training.learner), self.training.collector.seen
         seen[...] = np.concatenate([seen, found.obs])[-len(seen) :]
-        if learner.obs_moments.count < MEASURED_STEPS:
-            learner.obs_moments.update(found.obs)
+        is_measuring = learner.obs_moments.count < MEASURED_STEPS
+        learner.obs_moments.update(found.obs)
+        if is_measuring:
             learner.actor.track(learner.obs_moments)
+        else:
+            learner.actor.track_outgrown(learner.obs_moments)
         if isinstance(learner, Sac):
             learner.reward_moments.update(found.reward)
 
