@@ -16,15 +16,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.commands import once, servoloop
-from servoloop.controller.log import Log, summarise
 from servoloop.controller.loop import Loop
-from servoloop.controller.policy import Policy
 from servoloop.core.robot import Robot
-from servoloop.core.steps import Phase
-from servoloop.hardware.link import LinkPlant
-from servoloop.sim.emulator.board import Board
-from servoloop.sim.emulator.line import Line, Lockstep
-from servoloop.sim.emulator.preset import load_preset
+from servoloop.emulator.board import Board
+from servoloop.emulator.line import Line, Lockstep
+from servoloop.emulator.preset import load_preset
+from servoloop.formats.log import Log, summarise
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.recording import Phase
+from servoloop.hardware.link.plant import LinkPlant
 
 EPISODES = 10
 REPLAY_S = 150

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from servoloop.learn.distributions import Categorical, Gaussian
+from servoloop.learn.buffers.rollout import Rollout
 from servoloop.learn.estimator_settings import EstimatorSettings
 from servoloop.learn.losses import estimate_advantages, policy_gradient_loss
-from servoloop.learn.rollout import Rollout
+from servoloop.learn.networks.distributions import Categorical, Gaussian
 
 HORIZON = 6
 GAMMA = 0.9

@@ -18,7 +18,7 @@ from gymnasium.spaces import Box
 
 from servoloop import workflows
 from servoloop.learn.algorithms import ALGORITHMS, resolve_settings
-from servoloop.learn.training import EVAL_SEED, Training
+from servoloop.learn.training.loop import EVAL_SEED, Training
 from servoloop.robots import find_target
 from servoloop.sim.evaluation import score
 

@@ -18,16 +18,16 @@ import numpy as np
 
 from benchmarks.commands import servoloop
 from servoloop.controller.loop import Loop
-from servoloop.controller.policy import Policy
-from servoloop.controller.realtime import real_time_priority
 from servoloop.controller.recorder import Recorder
-from servoloop.core.clock import WallClock
-from servoloop.core.signals import StopRequest
-from servoloop.core.steps import Phase, columns
-from servoloop.hardware.link import LinkPlant
+from servoloop.emulator.line import Lockstep, build_line
+from servoloop.emulator.preset import Preset
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.recording import Phase, columns
+from servoloop.hardware.link.plant import LinkPlant
 from servoloop.robots import find_robot
-from servoloop.sim.emulator.line import Lockstep, build_line
-from servoloop.sim.emulator.preset import Preset
+from servoloop.system.clock import WallClock
+from servoloop.system.realtime import real_time_priority
+from servoloop.system.signals import StopRequest
 
 RATE_HZ = 1000
 

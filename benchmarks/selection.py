@@ -13,14 +13,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from servoloop.controller.finetune.goals import TrialGoals
-from servoloop.controller.finetune.messages import RoundResult
-from servoloop.controller.finetune.schedule import Schedule
-from servoloop.controller.finetune.selector import Outcome, PolicySelector
-from servoloop.controller.finetune.settings import FinetuneSettings
-from servoloop.controller.log import Episode
-from servoloop.core.steps import Phase
-from servoloop.learn.finetune.twin_trainer import GATE_EPISODES, TwinScore
+from servoloop.finetune.goals import TrialGoals
+from servoloop.finetune.messages import RoundResult
+from servoloop.finetune.schedule import Schedule
+from servoloop.finetune.selector import Outcome, PolicySelector
+from servoloop.finetune.settings import FinetuneSettings
+from servoloop.finetune.strategies.twin import GATE_EPISODES, TwinScore
+from servoloop.formats.log import Episode
+from servoloop.formats.recording import Phase
 from servoloop.robots import find_robot
 
 EPISODE_S = 9.0

@@ -18,15 +18,15 @@ import numpy as np
 
 from benchmarks.adaptation import CORNERS, draw_presets
 from servoloop.controller.loop import Loop
-from servoloop.controller.policy import Policy
-from servoloop.controller.zero import find_zero
+from servoloop.controller.preflight.zero import find_zero
 from servoloop.core.errors import Fault, Interrupted
-from servoloop.core.steps import Phase
-from servoloop.hardware.link import LinkPlant
+from servoloop.emulator.board import Board
+from servoloop.emulator.line import Line, Lockstep
+from servoloop.emulator.preset import Preset, load_preset
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.recording import Phase
+from servoloop.hardware.link.plant import LinkPlant
 from servoloop.robots import find_robot
-from servoloop.sim.emulator.board import Board
-from servoloop.sim.emulator.line import Line, Lockstep
-from servoloop.sim.emulator.preset import Preset, load_preset
 
 COAST_S = 4.0
 STOP_CHANCE = 0.08

@@ -18,7 +18,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.commands import once, servoloop
-from servoloop.core.run import Run
+from servoloop.formats.run import Run
 from servoloop.learn.algorithms.ppo import PpoSettings
 from servoloop.learn.algorithms.sac import SacSettings
 from servoloop.learn.off_policy import FULL_LR

@@ -17,7 +17,7 @@ import onnxruntime
 import torch
 
 from servoloop.learn.algorithms import resolve_settings
-from servoloop.learn.training import Training
+from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
 
 PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "FusedGemm")

@@ -4,7 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-from servoloop.controller.policy import Policy
+from servoloop.formats.policy.file import Policy
 from servoloop.robots import BUNDLED, find_robot
 from tests.support.commands import Commands
 from tests.support.rigs import PtyRig

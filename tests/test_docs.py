@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from servoloop.controller.finetune.settings import FinetuneSettings
+from servoloop.emulator import preset
+from servoloop.finetune.settings import FinetuneSettings
 from servoloop.learn.algorithms import ALGORITHMS
-from servoloop.sim.emulator import preset
 from tests.support.commands import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]

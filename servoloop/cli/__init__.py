@@ -13,11 +13,11 @@ from typing import Any
 from servoloop import workflows
 from servoloop.cli.options import parse
 from servoloop.cli.output import as_text
-from servoloop.core import hard_exit
 from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError, describe
-from servoloop.core.notices import each_warning_once
-from servoloop.core.signals import ENDING
-from servoloop.core.streams import forgiving_streams, stdout_to_stderr, write_all
+from servoloop.system import hard_exit
+from servoloop.system.notices import each_warning_once
+from servoloop.system.signals import ENDING
+from servoloop.system.streams import forgiving_streams, stdout_to_stderr, write_all
 
 OWN_OUTPUT = (workflows.emulate, workflows.agent)
 """These write to standard output themselves, while they run."""

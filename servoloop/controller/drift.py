@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Sequence
 from statistics import fmean
 
-from servoloop.controller.log import Episode
 from servoloop.core.statistics import chance_of_higher_mean
+from servoloop.formats.log import Episode
 
 FEWEST_EPISODES = 2
 """Before a change, and after it."""

@@ -7,11 +7,11 @@ from typing import Protocol
 import numpy as np
 
 from servoloop.controller.explore import Explorer
-from servoloop.controller.log import Episode
 from servoloop.controller.loop import Loop
-from servoloop.controller.policy import Policy
-from servoloop.core.steps import Phase
 from servoloop.core.validation import Table
+from servoloop.formats.log import Episode
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.recording import Phase
 
 
 class Play(Table):

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from servoloop.controller.policy import Policy
 from servoloop.core.arrays import Array
+from servoloop.formats.policy.file import Policy
 
 CORRELATION_S = 0.08
 
@@ -17,7 +17,7 @@ class Explorer:
         """With no `scale`, the draws are the policy's own and independent, as an on-policy learner needs them."""
         self._policy, self._scale, self._rng = policy, 1.0 if scale is None else scale, rng
         self._kept = 0.0 if scale is None else math.exp(-period_s / CORRELATION_S)
-        self._noise = rng.standard_normal((1, len(policy.manifest.meaning.actions)))
+        self._noise = rng.standard_normal((1, len(policy.manifest.signature.actions)))
 
     def __call__(self, obs: Array) -> Array:
         fresh = self._rng.standard_normal(self._noise.shape)

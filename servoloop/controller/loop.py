@@ -5,20 +5,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from servoloop.controller.braking import longest_brake_s
-from servoloop.controller.log import Episode
-from servoloop.controller.nudge import Held, WiringCheck
-from servoloop.controller.realtime import no_collection
-from servoloop.controller.start_pose import ResetProgress, describe_readings, explain_unready, unready_sensors
+from servoloop.controller.preflight.start_pose import ResetProgress, describe_readings, explain_unready, unready_sensors
+from servoloop.controller.preflight.wiring_check import Held, WiringCheck
+from servoloop.controller.stopping.braking import longest_brake_s
 from servoloop.controller.ticks import THE_ROBOT, Ticks
 from servoloop.core.arrays import Array
-from servoloop.core.clock import Clock
 from servoloop.core.errors import Fault
 from servoloop.core.history import History
 from servoloop.core.plant import Plant
 from servoloop.core.robot import Robot
 from servoloop.core.spec import SERVO_BUSES
-from servoloop.core.steps import Ending, Phase, Row
+from servoloop.formats.log import Episode
+from servoloop.formats.recording import Ending, LogRow, Phase
+from servoloop.system.clock import Clock
+from servoloop.system.realtime import no_collection
 
 CALM_S = 0.2
 HELD_S = 1.0
@@ -30,13 +30,13 @@ RETURN_SHARE = 0.3
 """Of a servo's top speed, for its way back to where a hand had put it."""
 
 Act = Callable[[Array], Array]
-Watch = Callable[[Row, Array], None]
-"""Sees each step's Row and the observation that it led to. It may end the episode, by setting the Row's `ended`."""
+Watch = Callable[[LogRow, Array], None]
+"""Sees each step's LogRow and the observation that it led to. It may end the episode, by setting the row's `ended`."""
 
 
 class Loop:
     def __init__(
-        self, robot: Robot, plant: Plant, clock: Clock, record: Callable[[Row], None], check: Callable[[], None]
+        self, robot: Robot, plant: Plant, clock: Clock, record: Callable[[LogRow], None], check: Callable[[], None]
     ) -> None:
         """`record` and `check` are as `Ticks` takes them."""
         self.ticks = Ticks(robot, plant, clock, record, check)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from servoloop.controller.log import CHECKPOINT_EVERY_S, LogWriter
-from servoloop.core.child import Child, Parent, run_child
 from servoloop.core.errors import Fault
-from servoloop.core.followed import FollowedFolder, path_of
-from servoloop.core.steps import Row
+from servoloop.formats.log import CHECKPOINT_EVERY_S, LogWriter
+from servoloop.formats.recording import LogRow
+from servoloop.system.child import Child, Parent, run_child
+from servoloop.system.followed_folder import FollowedFolder, path_of
 
 PIPE_BYTES = 1 << 20
 COMMIT_EVERY_S = 0.1
@@ -29,7 +29,7 @@ class Recorder:
             fcntl.fcntl(self.child.input, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self._refused = False
 
-    def record(self, row: Row) -> None:
+    def record(self, row: LogRow) -> None:
         """Never waits and never raises, so that it is safe during a stop. `check` tells of trouble."""
         self._refused = self._refused or not self.child.send(json.dumps(row.cells()))
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from servoloop.controller.loop import Loop
 from servoloop.core.arrays import Array
-from servoloop.core.clock import Clock
 from servoloop.core.robot import Robot
-from servoloop.core.steps import Ending, Phase, Row
+from servoloop.formats.recording import Ending, LogRow, Phase
+from servoloop.system.clock import Clock
 
 ANSWER_SHARE = 0.5
 """An action must come within this share of a tick."""
@@ -21,7 +21,7 @@ SAME_COUNTS = 3.5
 """Two poses are the same if each encoder agrees to within this."""
 
 
-class Learner(Protocol):
+class ActionSource(Protocol):
     orders: deque[dict[str, Any]]
     """Each has an `episode`, and either an `action` or the `seed` of a new episode."""
 
@@ -40,7 +40,7 @@ class SteppedEpisode:
     when a hand places it, the first step is told as `displaced`. To end there would only begin the same wait again.
     """
 
-    def __init__(self, loop: Loop, robot: Robot, clock: Clock, learner: Learner, number: int) -> None:
+    def __init__(self, loop: Loop, robot: Robot, clock: Clock, learner: ActionSource, number: int) -> None:
         self._loop, self._ticks, self._clock, self._learner, self._number = loop, loop.ticks, clock, learner, number
         self._spec, self._task, self._history = robot.spec, robot.task, loop.ticks.stepper.history
         self._start: Array | None = None
@@ -62,7 +62,7 @@ class SteppedEpisode:
         self._has_begun = True
         return np.array([self._learner.orders.popleft()["action"]], dtype=np.float64)
 
-    def _watch(self, row: Row, obs: Array) -> None:
+    def _watch(self, row: LogRow, obs: Array) -> None:
         if self._is_answered and self._is_true(row):
             outcome = {"reward": row.reward, "ended": row.ended, "success": bool(row.success), "applied": row.applied}
             self._tell(obs=obs[0].tolist(), displaced=self._is_displaced, **outcome)
@@ -123,7 +123,7 @@ class SteppedEpisode:
     def _is_same(difference: Array) -> bool:
         return bool((np.abs(difference) <= SAME_COUNTS).all())
 
-    def _is_true(self, row: Row) -> bool:
+    def _is_true(self, row: LogRow) -> bool:
         spec, readings = self._spec, self._ticks.readings
         took_ticks = (readings.time_s[0] - row.time_s) / spec.period_s
         is_next_tick = self._ticks.ticker.tick == self._acted_at_tick + 1 and abs(took_ticks - 1) < 0.5

@@ -5,17 +5,17 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from servoloop.controller.braking import longest_brake_s, plan_braking
-from servoloop.controller.realtime import Ticker
+from servoloop.controller.stopping.braking import longest_brake_s, plan_braking
 from servoloop.controller.trace import Trace
 from servoloop.core.arrays import Array
-from servoloop.core.clock import Clock
 from servoloop.core.errors import Fault, describe
 from servoloop.core.guard import Trip
 from servoloop.core.plant import Plant, PlantFault, Readings
 from servoloop.core.robot import Robot
 from servoloop.core.stepper import Stepper
-from servoloop.core.steps import Ending, Phase, Row
+from servoloop.formats.recording import Ending, LogRow, Phase
+from servoloop.system.clock import Clock
+from servoloop.system.realtime import Ticker
 
 BRAKE_S = 0.14
 """How long a sudden stop brakes before it disarms, unless a joint would still strike its stop."""
@@ -23,10 +23,10 @@ THE_ROBOT = np.ones(1, dtype=bool)
 
 
 class Ticks:
-    """`record` gets each tick's Row and must neither wait nor raise. `check` runs each tick, and raises to stop."""
+    """`record` gets each tick's LogRow and must neither wait nor raise. `check` runs each tick, and raises to stop."""
 
     def __init__(
-        self, robot: Robot, plant: Plant, clock: Clock, record: Callable[[Row], None], check: Callable[[], None]
+        self, robot: Robot, plant: Plant, clock: Clock, record: Callable[[LogRow], None], check: Callable[[], None]
     ) -> None:
         self._spec, self.stepper = robot.spec, Stepper(robot, 1)
         self._plant, self._clock, self._record, self._check = plant, clock, record, check
@@ -42,7 +42,7 @@ class Ticks:
         ]
         """The drives whose direction is still to be seen."""
         self.readings: Readings
-        self._row: Row | None = None  # The last tick's, which waits for its outcome.
+        self._row: LogRow | None = None  # The last tick's, which waits for its outcome.
 
     def rest(self, until: Callable[[], bool]) -> None:
         """Wait disarmed, still watching the link, the stop switch and all that `check` watches."""
@@ -131,7 +131,7 @@ class Ticks:
             if not self._take(self._read()):
                 return
 
-    def send(self, phase: Phase, proposed: Array) -> Row:
+    def send(self, phase: Phase, proposed: Array) -> LogRow:
         """Through the Guard."""
         applied = self.stepper.command(proposed)
         self._plant.write(applied)
@@ -174,11 +174,11 @@ class Ticks:
         if self.stepper.guard.trips[0]:
             raise Fault(self.stepper.guard.cause())
 
-    def note(self, phase: Phase, proposed: Array) -> Row:
-        """This tick's Row. It may be added to until the next `note` or `flush` records it."""
+    def note(self, phase: Phase, proposed: Array) -> LogRow:
+        """This tick's LogRow. It may be added to until the next `note` or `flush` records it."""
         self.flush()
         readings, stepper = self.readings, self.stepper
-        self._row = Row(
+        self._row = LogRow(
             episode=self.episodes_begun,
             tick=self._first_tick + self.ticker.tick,
             phase=phase,

@@ -7,7 +7,7 @@ import numpy as np
 
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.history import History
-from servoloop.core.meaning import Channel, Meaning
+from servoloop.core.signature import PolicySignature, Quantity
 from servoloop.core.spec import RobotSpec
 from servoloop.core.task import FUNCTIONS, Task
 from servoloop.core.twin import Twin
@@ -52,7 +52,7 @@ class Robot:
             raise InputError(str(fault)) from fault
         return robot
 
-    def meaning(self) -> Meaning:
+    def signature(self) -> PolicySignature:
         spec = self.spec
         wiring: dict[str, str] = {}
         for index, sensor in enumerate(spec.sensors):
@@ -70,11 +70,11 @@ class Robot:
                 else f"a servo on {actuator.sensor}"
             )
             wiring[f"actuator {index}"] = f"{actuator.name}, {effect}"
-        return Meaning(
+        return PolicySignature(
             name=spec.name,
             rate_hz=spec.rate_hz,
-            observations=[Channel(name=name, unit=unit) for name, unit in self.task.observations.items()],
-            actions=[Channel(name=each.name, unit=each.action_unit) for each in spec.actuators],
+            observations=[Quantity(name=name, unit=unit) for name, unit in self.task.observations.items()],
+            actions=[Quantity(name=each.name, unit=each.action_unit) for each in spec.actuators],
             low=spec.low.tolist(),
             high=spec.high.tolist(),
             wiring=wiring,

@@ -34,7 +34,7 @@ class Bus(Table):
     """For a bus that another package adds."""
 
 
-class Episode(Table):
+class EpisodeSpec(Table):
     seconds: Annotated[Positive, Field(le=3600)]
     hold_s: Positive
     """An episode is a success when the task is on target through this last stretch."""
@@ -77,7 +77,7 @@ class RobotSpec(Table):
     """In ASCII. A Link board must give the same."""
     rate_hz: Annotated[Positive, Field(le=MAX_RATE_HZ)]
     bus: Bus = Bus()
-    episode: Episode
+    episode: EpisodeSpec
     sensors: Annotated[list[Sensor], Field(min_length=1, max_length=MAX_CHANNELS)]
     actuators: Annotated[list[Actuator], Field(min_length=1, max_length=MAX_CHANNELS // 2)]
     simulation: Simulation = Simulation()

@@ -12,7 +12,7 @@ from servoloop.core.robot import Robot
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepScore:
     """What one step of an episode led to. Each array is [batch]."""
 
     reward: Array
@@ -52,14 +52,14 @@ class Stepper:
             self.history.push(readings, self.applied)
         return fresh
 
-    def score(self) -> Outcome:
+    def score(self) -> StepScore:
         """Judge the step that led to the newest readings."""
         self._steps += 1
         self._on_target_for = (self._on_target_for + 1) * self._task.on_target(self.history)
         terminated = self._task.ended(self.history) | (self.guard.trips != Trip.NONE)
         truncated = (self._steps >= self._spec.episode_steps) & ~terminated
         success = truncated & (self._on_target_for >= self._hold_steps)
-        return Outcome(self._task.reward(self.history), terminated, truncated, self._on_target_for > 0, success)
+        return StepScore(self._task.reward(self.history), terminated, truncated, self._on_target_for > 0, success)
 
     def observe(self) -> Array:
         return self._task.observe(self.history)

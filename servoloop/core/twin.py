@@ -1,12 +1,9 @@
 """Twin: how one real robot differs from its model, as fitted to its recorded steps."""
 
-from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import model_validator
 
-from servoloop.core.errors import InputError
-from servoloop.core.files import write_atomically
 from servoloop.core.validation import Table
 
 
@@ -34,15 +31,3 @@ class Twin(Table):
         """The largest difference in any parameter, in priors."""
         pairs = zip(self.values.values(), other.values.values(), self.priors, strict=True)
         return max(abs(mine - theirs) / prior for mine, theirs, prior in pairs)
-
-    def save(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json(indent=1).encode())
-
-    @classmethod
-    def load(cls, path: Path) -> "Twin":
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except OSError as error:
-            raise InputError(f"cannot read the twin {path}: {error.strerror}. `identify` makes one.") from error
-        except ValidationError as error:
-            raise InputError(f"{path} is not a twin: it is damaged, or from a newer servoloop.") from error

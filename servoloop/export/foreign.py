@@ -13,15 +13,15 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from servoloop.core.errors import InputError, describe
-from servoloop.core.files import require_new, write_atomically
 from servoloop.core.history import History
-from servoloop.core.meaning import Meaning
-from servoloop.core.probes import Probes
-from servoloop.core.ranges import range_histories
+from servoloop.core.signature import PolicySignature
 from servoloop.export.graph import IR_VERSION, OPSET
 from servoloop.export.policy_file import seal
+from servoloop.formats.policy.probes import Probes
+from servoloop.formats.policy.ranges import range_histories
 from servoloop.robots import BUNDLED, find_target
 from servoloop.sim.evaluation import checked_step, make_batch, simulated_visits
+from servoloop.system.files import require_new, write_atomically
 
 ENVS, STEPS = 4, 64
 
@@ -35,13 +35,13 @@ def from_torch(module: nn.Module, target: str | Path, path: str | Path) -> dict[
     found = find_target(views.get(str(target), target))
     env = make_batch(found, ENVS, seed=0)
     with _CopyWithoutGraphs():
-        bounded = _Bounded(copy.deepcopy(module).cpu(), env.meaning).eval()
+        bounded = _Bounded(copy.deepcopy(module).cpu(), env.signature).eval()
 
     def act(obs: np.ndarray) -> np.ndarray:
         return np.asarray(bounded(torch.from_numpy(obs)).numpy())
 
     seen = []
-    shape = (ENVS,) if env.meaning.choices else (ENVS, len(env.meaning.actions))
+    shape = (ENVS,) if env.signature.choices else (ENVS, len(env.signature.actions))
     with torch.no_grad():
         for _ in range(STEPS):
             seen.append(env.obs)
@@ -55,7 +55,7 @@ def from_torch(module: nn.Module, target: str | Path, path: str | Path) -> dict[
         obs, probes = np.concatenate(seen), None
         if robot := found.robot:
             probes = Probes.take(robot, History.joined([simulated_visits(found, act), range_histories(robot)]))
-        exported = seal(_traced(bounded, obs), found.name, env.meaning, obs, act(obs), probes=probes)
+        exported = seal(_traced(bounded, obs), found.name, env.signature, obs, act(obs), probes=probes)
     write_atomically(Path(path), exported.data)
     return {"policy": str(path), "max_error": exported.max_error}
 
@@ -77,15 +77,15 @@ class _CopyWithoutGraphs(TorchFunctionMode):
 
 
 class _Bounded(nn.Module):
-    def __init__(self, module: nn.Module, meaning: Meaning) -> None:
+    def __init__(self, module: nn.Module, signature: PolicySignature) -> None:
         super().__init__()
-        self.module, self._meaning = module, meaning
+        self.module, self._signature = module, signature
 
     def forward(self, obs: Tensor) -> Tensor:
         output: Tensor = self.module(obs)
-        low, high = torch.tensor(self._meaning.low), torch.tensor(self._meaning.high)
-        if self._meaning.choices:
-            return (output.argmax(1) + int(self._meaning.low[0]) if output.dim() == 2 else output).long()
+        low, high = torch.tensor(self._signature.low), torch.tensor(self._signature.high)
+        if self._signature.choices:
+            return (output.argmax(1) + int(self._signature.low[0]) if output.dim() == 2 else output).long()
         # Bounds of another width would be broadcast, and hide a network that is for something else.
         return output if output.shape[-1] != len(low) else torch.minimum(torch.maximum(output.float(), low), high)
 

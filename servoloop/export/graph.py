@@ -8,7 +8,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
-from servoloop.core.meaning import Meaning
+from servoloop.core.signature import PolicySignature
 
 IR_VERSION = 8
 OPSET = 17
@@ -65,22 +65,22 @@ class _Nodes:
         raise TypeError(f"no ONNX form is known for {layer}")
 
 
-def build_model(actor: Exportable, meaning: Meaning) -> onnx.ModelProto:
+def build_model(actor: Exportable, signature: PolicySignature) -> onnx.ModelProto:
     graph = _Nodes(actor)
     x = graph.add("Mul", graph.add("Sub", "obs", "obs_mean"), "obs_scale")
     x = graph.add("Clip", x, graph.constant(-OBS_CLIP), graph.constant(OBS_CLIP))
     for index, layer in enumerate(actor.body):
         x = graph.layer(layer, f"body.{index}", x)
     centre = graph.layer(actor.head, "head", x, name="centre")
-    if meaning.choices:
+    if signature.choices:
         best = graph.add("ArgMax", centre, axis=1, keepdims=0)
-        graph.add("Add", best, graph.constant(meaning.low[0], np.int64), name="action")
+        graph.add("Add", best, graph.constant(signature.low[0], np.int64), name="action")
         outputs = [helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])]
     else:
-        _add_continuous(graph, actor, meaning, x)
-        shape = ("batch", len(meaning.actions))
+        _add_continuous(graph, actor, signature, x)
+        shape = ("batch", len(signature.actions))
         outputs = [helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n in ("action", "centre", "spread")]
-    obs = helper.make_tensor_value_info("obs", TensorProto.FLOAT, ["batch", len(meaning.observations)])
+    obs = helper.make_tensor_value_info("obs", TensorProto.FLOAT, ["batch", len(signature.observations)])
     return helper.make_model(
         helper.make_graph(graph.nodes, "policy", [obs], outputs, graph.constants),
         ir_version=IR_VERSION,
@@ -89,8 +89,8 @@ def build_model(actor: Exportable, meaning: Meaning) -> onnx.ModelProto:
     )
 
 
-def _add_continuous(graph: _Nodes, actor: Exportable, meaning: Meaning, features: str) -> None:
-    low, high = np.array(meaning.low), np.array(meaning.high)
+def _add_continuous(graph: _Nodes, actor: Exportable, signature: PolicySignature, features: str) -> None:
+    low, high = np.array(signature.low), np.array(signature.high)
     scaled = graph.add("Mul", graph.add("Tanh", "centre"), graph.constant((high - low) / 2))
     shifted = graph.add("Add", scaled, graph.constant((high + low) / 2))
     # Rounding can leave a saturated action a hair outside its bounds.

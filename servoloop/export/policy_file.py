@@ -7,13 +7,13 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 
-from servoloop.controller.policy import METADATA_KEY, Manifest, Policy
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault, InputError
-from servoloop.core.meaning import Meaning
-from servoloop.core.probes import Probes
+from servoloop.core.signature import PolicySignature
 from servoloop.core.target import TargetName
 from servoloop.export.graph import Exportable, build_model
+from servoloop.formats.policy.file import METADATA_KEY, Manifest, Policy
+from servoloop.formats.policy.probes import Probes
 
 EXAMPLES = 8
 TOLERANCE = 1e-4
@@ -28,20 +28,25 @@ class Exported:
 
 
 def export_actor(
-    actor: Exportable, target: TargetName, meaning: Meaning, obs: Array, version: int = 0, probes: Probes | None = None
+    actor: Exportable,
+    target: TargetName,
+    signature: PolicySignature,
+    obs: Array,
+    version: int = 0,
+    probes: Probes | None = None,
 ) -> Exported:
     """`obs` are [batch, n] real observations, on which the file must agree with the actor. A robot's has `probes`."""
     with torch.no_grad():
-        expected = meaning.from_unit(actor.greedy(torch.as_tensor(obs)).numpy())
+        expected = signature.from_unit(actor.greedy(torch.as_tensor(obs)).numpy())
     if not all(value.isfinite().all() for value in actor.state_dict().values()):
         raise Fault("the actor's weights hold NaN or infinity")
-    return seal(build_model(actor, meaning), target, meaning, obs, expected, version, probes)
+    return seal(build_model(actor, signature), target, signature, obs, expected, version, probes)
 
 
 def seal(
     model: onnx.ModelProto,
     target: TargetName,
-    meaning: Meaning,
+    signature: PolicySignature,
     obs: Array,
     expected: Array,
     version: int = 0,
@@ -53,20 +58,22 @@ def seal(
         format=2 if probes else 1,
         target=target,
         version=version,
-        meaning=meaning,
-        fingerprint=meaning.fingerprint(),
+        meaning=signature,
+        fingerprint=signature.fingerprint(),
         example_obs=obs[picked].tolist(),
         example_actions=expected[picked].reshape(EXAMPLES, -1).astype(float).tolist(),
         probes=probes,
     )
-    helper.set_model_props(model, {METADATA_KEY: manifest.model_dump_json(exclude=None if probes else {"probes"})})
+    helper.set_model_props(
+        model, {METADATA_KEY: manifest.model_dump_json(by_alias=True, exclude=None if probes else {"probes"})}
+    )
     onnx.checker.check_model(model)
     data = model.SerializeToString()
     try:
         errors = np.abs(Policy(data, "the exported policy").act(obs) - expected)
     except InputError as error:
         raise Fault(str(error)) from error
-    if not (errors <= TOLERANCE * (np.array(meaning.high) - meaning.low) / 2).all():
+    if not (errors <= TOLERANCE * (np.array(signature.high) - signature.low) / 2).all():
         raise Fault(f"the exported policy differs from the trained one by {errors.max():.3g}")
     return Exported(data, float(errors.max()))
 

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from importlib.metadata import entry_points
 
-from servoloop.core.clock import Clock
 from servoloop.core.errors import InputError, ServoloopError, describe
 from servoloop.core.plant import SerialPlant
 from servoloop.core.spec import SERVO_BUSES, RobotSpec
 from servoloop.core.validation import suggest
-from servoloop.hardware.calibration import Calibration
-from servoloop.hardware.link import LinkPlant
-from servoloop.hardware.link_frames import FRAMING, Layout
-from servoloop.hardware.servo_bus import PROTOCOLS, read_s
-from servoloop.hardware.servos import ServoPlant
+from servoloop.hardware.calibration.file import Calibration
+from servoloop.hardware.link.frames import FRAMING, Layout
+from servoloop.hardware.link.plant import LinkPlant
+from servoloop.hardware.servos.bus import PROTOCOLS, read_s
+from servoloop.hardware.servos.plant import ServoPlant
 from servoloop.hardware.wire import Wire
+from servoloop.system.clock import Clock
 
 GROUP = "servoloop.buses"
 BUILT_IN: dict[str, type[LinkPlant] | type[ServoPlant]] = {"link": LinkPlant, **dict.fromkeys(SERVO_BUSES, ServoPlant)}

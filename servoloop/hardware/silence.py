@@ -1,6 +1,6 @@
 """Silence: how long a tick waits for its reading, and when a run of lost ones is a fault."""
 
-from servoloop.core.clock import Clock
+from servoloop.system.clock import Clock
 
 READ_SHARE = 0.9
 """The share of a tick for which a read is repeated."""

@@ -6,12 +6,12 @@ import torch
 
 from servoloop.core.arrays import Array
 from servoloop.core.validation import Count, Positive
+from servoloop.learn.buffers.rollout import Rollout
 from servoloop.learn.collector import Collector
-from servoloop.learn.learner import Figures
+from servoloop.learn.learner import Metrics
 from servoloop.learn.losses import policy_gradient_loss
 from servoloop.learn.on_policy import Judged, OnPolicy, OnPolicySettings
 from servoloop.learn.q_fitting import QFit, ReplaySettings
-from servoloop.learn.rollout import Rollout
 
 Q_STEPS = 3
 
@@ -33,7 +33,7 @@ class BatchGradient(OnPolicy):
         wanted = settings.baseline == "action"
         self.q = QFit(self.actor, settings, settings, settings.critic_lr) if wanted else None
 
-    def update(self, rollout: Rollout) -> Figures:
+    def update(self, rollout: Rollout) -> Metrics:
         self.fit_value_level(rollout)
         settings, judged, alive = self.settings, self.judge(rollout), torch.from_numpy(rollout.alive)
         q = self.q.at(judged.policy, judged.obs) if self.q and self.q.updates else None
@@ -44,7 +44,7 @@ class BatchGradient(OnPolicy):
         self.fit_values(judged.obs[alive], judged.targets[alive], settings.value_steps)
         return figures | (self._fit_q(self.q, rollout, judged) if self.q else {})
 
-    def _fit_q(self, q: QFit, rollout: Rollout, judged: Judged) -> Figures:
+    def _fit_q(self, q: QFit, rollout: Rollout, judged: Judged) -> Metrics:
         scale, cut = self.return_scale.scale, rollout.truncated.copy()
         cut[-1] = True
         actions = judged.policy.encode(torch.from_numpy(rollout.raw)).numpy()

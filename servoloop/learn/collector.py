@@ -7,9 +7,9 @@ import numpy as np
 
 from servoloop.core.arrays import Array, State
 from servoloop.core.target import Target
-from servoloop.learn.second_core import SecondCore
-from servoloop.sim.absent import AbsentBatch
-from servoloop.sim.envs import BatchEnv, Step
+from servoloop.learn.parallel.subprocess_env import SubprocessEnv
+from servoloop.sim.envs.absent import AbsentBatch
+from servoloop.sim.envs.batch_env import BatchEnv, StepResult
 from servoloop.sim.evaluation import checked_step, make_batch
 
 KEPT_OBSERVATIONS = 512
@@ -21,8 +21,8 @@ class Collector:
         """With `apart`, the environments run on a second core, until `close`."""
         self.target, self.simulates, self._apart = target, simulates, apart
         absent = None if simulates or not target.robot else AbsentBatch(target.robot)
-        self._env: BatchEnv | SecondCore = absent or self._make(envs, seed)
-        self.meaning = self._env.meaning
+        self._env: BatchEnv | SubprocessEnv = absent or self._make(envs, seed)
+        self.signature = self._env.signature
         self.steps = 0
         self.returns: deque[float] = deque(maxlen=32)
         self.seen: Array = np.resize(self._env.obs, (KEPT_OBSERVATIONS, self._env.obs.shape[1]))
@@ -43,17 +43,17 @@ class Collector:
 
     def restart(self) -> None:
         """Begin a new episode in every environment."""
-        assert not isinstance(self._env, SecondCore), "no learner that overlaps plays whole episodes"
+        assert not isinstance(self._env, SubprocessEnv), "no learner that overlaps plays whole episodes"
         self._env.restart(np.ones(len(self.ages), dtype=bool))
         self._running[...] = self.ages[...] = 0
 
-    def step(self, actions: Array, meanwhile: Callable[[], None] = lambda: None) -> Step:
+    def step(self, actions: Array, meanwhile: Callable[[], None] = lambda: None) -> StepResult:
         """`actions` are a learner's: within ±1, or indices from 0. `meanwhile` runs before the step's end is known."""
-        if isinstance(self._env, SecondCore):
-            step = self._env.step(self.meaning.from_unit(actions), meanwhile)
+        if isinstance(self._env, SubprocessEnv):
+            step = self._env.step(self.signature.from_unit(actions), meanwhile)
         else:
             meanwhile()
-            step = checked_step(self._env, self.meaning.from_unit(actions))
+            step = checked_step(self._env, self.signature.from_unit(actions))
         envs = len(actions)
         kept, rest = divmod(self.steps // envs, KEEP_EVERY)
         if not rest:
@@ -76,10 +76,12 @@ class Collector:
         self._running[...], self.seen[...], self.ages[...] = state["running"], state["seen"], state["ages"]
 
     def close(self) -> None:
-        if isinstance(self._env, SecondCore):
+        if isinstance(self._env, SubprocessEnv):
             self._env.close()
 
-    def _make(self, envs: int, seed: int) -> BatchEnv | SecondCore:
+    def _make(self, envs: int, seed: int) -> BatchEnv | SubprocessEnv:
         return (
-            SecondCore(self.target, envs, seed) if self._apart else make_batch(self.target, envs, seed, practice=True)
+            SubprocessEnv(self.target, envs, seed)
+            if self._apart
+            else make_batch(self.target, envs, seed, practice=True)
         )

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 
 from servoloop.core.errors import Fault
-from servoloop.learn.networks import Actor
+from servoloop.learn.networks.actor import Actor
 from servoloop.learn.saved import Saved
 
-Figures = dict[str, float]
+Metrics = dict[str, float]
 
 
 class WorkerLost(Fault):
@@ -20,7 +20,7 @@ class Learner(Saved, ABC):
     actor: Actor
 
     @abstractmethod
-    def advance(self) -> Figures:
+    def advance(self) -> Metrics:
         """Step each environment once, learn if it is time to, and return any new figures for the metrics."""
 
     def close(self) -> None:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from servoloop.core.arrays import Array
 from servoloop.learn import estimators
-from servoloop.learn.distributions import Categorical, Distribution, Gaussian
+from servoloop.learn.buffers.rollout import Rollout
 from servoloop.learn.estimator_settings import EstimatorSettings
-from servoloop.learn.rollout import Rollout
+from servoloop.learn.networks.distributions import Categorical, Distribution, Gaussian
 
 QFunction = Callable[[Tensor], Tensor]
 """Q at the states in hand, of raw actions that may have one more leading axis."""

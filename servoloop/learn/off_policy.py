@@ -11,13 +11,13 @@ from torch import Tensor
 
 from servoloop.core.arrays import Array
 from servoloop.core.validation import Count, Positive
+from servoloop.learn.buffers.replay import Batch
 from servoloop.learn.collector import Collector
-from servoloop.learn.learner import Figures, Learner
-from servoloop.learn.networks import Actor, Sampler
-from servoloop.learn.normalise import RunningMoments, loudness
+from servoloop.learn.learner import Learner, Metrics
+from servoloop.learn.networks.actor import Actor, Sampler
+from servoloop.learn.networks.normalise import RunningMoments, loudness
 from servoloop.learn.optimise import Adam
 from servoloop.learn.q_fitting import QFit, ReplaySettings
-from servoloop.learn.replay import Rows
 from servoloop.learn.settings import Settings
 
 FULL_LR, FEW_INPUTS = 2e-3, 24
@@ -56,21 +56,21 @@ class OffPolicy(Learner):
         next_value: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> None:
         self.settings, self.collector = settings, collector
-        self.actor = Actor(collector.meaning, settings).to(settings.device)
+        self.actor = Actor(collector.signature, settings).to(settings.device)
         inputs = len(self.actor.obs_mean) + self.actor.head.out_features
         self.lr = settings.lr or FULL_LR * min(1.0, math.sqrt(FEW_INPUTS / inputs))
         self.q = QFit(self.actor, settings, settings, self.lr, critics, next_value)
         self._sampler = Sampler(self.actor)
-        self.obs_moments, self.reward_moments = RunningMoments(len(collector.meaning.observations)), RunningMoments()
+        self.obs_moments, self.reward_moments = RunningMoments(len(collector.signature.observations)), RunningMoments()
         self.n_step = settings.n_step or 1
-        self.loudness: Array = np.ones(len(collector.meaning.observations))
+        self.loudness: Array = np.ones(len(collector.signature.observations))
 
     @abstractmethod
-    def improve_actor(self, obs: Array) -> Figures: ...
+    def improve_actor(self, obs: Array) -> Metrics: ...
 
-    def advance(self) -> Figures:
+    def advance(self) -> Metrics:
         settings, steps = self.settings, self.collector.steps
-        figures: Figures = {}
+        figures: Metrics = {}
 
         def learn() -> None:
             while (owed := math.ceil((steps - settings.warmup_steps) * settings.updates_per_step) - self.q.updates) > 0:
@@ -90,7 +90,7 @@ class OffPolicy(Learner):
         """Put one step of each environment into replay. `meanwhile` may run while they take it."""
         obs = self.collector.obs
         _, action, encoded = self._sampler.act(obs)
-        if at_random and not self.collector.meaning.choices:
+        if at_random and not self.collector.signature.choices:
             action = encoded = self.q.rng.uniform(-1, 1, action.shape)
         step = self.collector.step(action, meanwhile)
         self.q.replay.add(obs, encoded, step.reward, step.next_obs, step.terminated, step.truncated)
@@ -99,12 +99,12 @@ class OffPolicy(Learner):
         if measure_rewards:
             self.reward_moments.update(step.reward)
 
-    def update(self, rows: Rows, actor_too: bool = True) -> Figures:
+    def update(self, rows: Batch, actor_too: bool = True) -> Metrics:
         """One update for each batch's worth of rows."""
         settings, size = self.settings, math.sqrt(self.reward_moments.variance + self.reward_moments.mean**2)
-        figures: Figures = {}
+        figures: Metrics = {}
         for first in range(0, len(rows.obs), settings.batch_size):
-            batch = Rows(*(column[first : first + settings.batch_size] for column in rows))
+            batch = Batch(*(column[first : first + settings.batch_size] for column in rows))
             figures["critic_loss"] = self.q.update(batch, settings.reward_size / size if size else 1.0)
             if actor_too and self.q.updates % settings.actor_every == 0:
                 figures |= self.improve_actor(batch.obs)

@@ -11,16 +11,16 @@ from torch import Tensor
 
 from servoloop.core.arrays import Array
 from servoloop.core.validation import AnyCase, Count, NonNegative, Positive
+from servoloop.learn.buffers.rollout import Rollout, RolloutBuffer
 from servoloop.learn.collector import Collector
-from servoloop.learn.distributions import Distribution
 from servoloop.learn.estimator_settings import EstimatorSettings
-from servoloop.learn.learner import Figures, Learner
+from servoloop.learn.learner import Learner, Metrics
 from servoloop.learn.losses import estimate_advantages, estimate_returns, saturation_loss
-from servoloop.learn.networks import Actor, Sampler, value_network
-from servoloop.learn.normalise import ReturnScale, RunningMoments
+from servoloop.learn.networks.actor import Actor, Sampler, value_network
+from servoloop.learn.networks.distributions import Distribution
+from servoloop.learn.networks.normalise import ReturnScale, RunningMoments
 from servoloop.learn.optimise import Adam
 from servoloop.learn.q_fitting import ReplaySettings
-from servoloop.learn.rollout import Rollout, RolloutBuffer
 from servoloop.learn.settings import Settings
 
 LOWEST_LR_SHARE = 0.05
@@ -90,8 +90,8 @@ class OnPolicy(Learner):
     def __init__(self, settings: OnPolicySettings, collector: Collector, rollout_steps: int | None) -> None:
         """With no `rollout_steps`, a rollout is one whole episode from each environment."""
         self.settings, self.collector, self._rollout_steps = settings, collector, rollout_steps
-        self._shared, inputs = settings.networks == "shared", len(collector.meaning.observations)
-        self.actor = Actor(collector.meaning, settings).to(settings.device)
+        self._shared, inputs = settings.networks == "shared", len(collector.signature.observations)
+        self.actor = Actor(collector.signature, settings).to(settings.device)
         shape = (settings.actor_widths[-1], []) if self._shared else (inputs, settings.critic_widths)
         self.critic = value_network(*shape, settings.layers).to(settings.device)
         actor, critic = list(self.actor.parameters()), list(self.critic.parameters())
@@ -102,10 +102,10 @@ class OnPolicy(Learner):
         self.alive = np.ones(settings.envs, dtype=bool)
 
     @abstractmethod
-    def update(self, rollout: Rollout) -> Figures:
+    def update(self, rollout: Rollout) -> Metrics:
         """Learn from a rollout whose rewards are scaled."""
 
-    def advance(self) -> Figures:
+    def advance(self) -> Metrics:
         self.buffer.add(self.act())
         if self.alive.any() and len(self.buffer) != self._rollout_steps:
             return {}
@@ -116,7 +116,7 @@ class OnPolicy(Learner):
         self.set_rates(self.collector.steps)
         return self.learn(self.buffer.take())
 
-    def learn(self, rollout: Rollout) -> Figures:
+    def learn(self, rollout: Rollout) -> Metrics:
         # The normaliser changes only between rollouts, or the policy that learns would not be the one that acted.
         scaled = replace(rollout, rewards=rollout.rewards * self.return_scale.scale)
         figures = self.update(scaled) if self.obs_moments.count else {}
@@ -195,7 +195,7 @@ class OnPolicy(Learner):
         entropy = policy.entropy().mean()
         return actor_loss - self.settings.entropy * entropy + saturation_loss(policy), entropy
 
-    def descend(self, policy: Distribution, actor_loss: Tensor, value_errors: Tensor) -> Figures:
+    def descend(self, policy: Distribution, actor_loss: Tensor, value_errors: Tensor) -> Metrics:
         """One step on the actor and on V."""
         (actor_loss, entropy), value_loss = self.regularised(policy, actor_loss), value_errors.square().mean()
         if self._shared:

@@ -9,10 +9,10 @@ import torch
 from servoloop.core.arrays import Array
 from servoloop.core.target import Target
 from servoloop.learn import estimators
+from servoloop.learn.buffers.rollout import Rollout, RolloutBuffer
 from servoloop.learn.machine import limit_threads
-from servoloop.learn.networks import value_network
+from servoloop.learn.networks.actor import value_network
 from servoloop.learn.optimise import Adam
-from servoloop.learn.rollout import Rollout, RolloutBuffer
 from servoloop.sim.evaluation import checked_step, make_batch
 
 METHODS = ("monte-carlo", "bootstrap")

@@ -10,13 +10,13 @@ from pydantic import Field
 from torch import Tensor
 
 from servoloop.core.validation import AnyCase, Count, Positive, Share, Table
-from servoloop.learn.critics import Critics
-from servoloop.learn.distributions import Distribution
+from servoloop.learn.buffers.replay import Batch, Replay
 from servoloop.learn.losses import QFunction
 from servoloop.learn.machine import bf16_pays
-from servoloop.learn.networks import Actor
+from servoloop.learn.networks.actor import Actor
+from servoloop.learn.networks.critics import Critics
+from servoloop.learn.networks.distributions import Distribution
 from servoloop.learn.optimise import Adam
-from servoloop.learn.replay import Replay, Rows
 from servoloop.learn.saved import Saved
 from servoloop.learn.settings import Settings
 
@@ -56,10 +56,10 @@ class QFit(Saved):
         self._next_value = next_value or self._sampled_value
         self._descend = self.optimiser.descent(self._loss, self.bf16)
 
-    def sample(self, n_step: int, batches: int = 1) -> Rows:
+    def sample(self, n_step: int, batches: int = 1) -> Batch:
         return self.replay.sample(batches * self._own.batch_size, n_step, self._gamma, self.rng)
 
-    def update(self, batch: Rows, reward_scale: float) -> float:
+    def update(self, batch: Batch, reward_scale: float) -> float:
         """Returns the loss."""
         (loss,) = self._descend(*batch._replace(reward=batch.reward * reward_scale), self._actor.noise(len(batch.obs)))
         torch._foreach_lerp_(*self._pairs, self._own.tau)

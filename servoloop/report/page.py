@@ -10,15 +10,15 @@ from typing import Any
 
 import jinja2
 
-from servoloop.controller.log import Episode, Log, summarise
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
-from servoloop.core.run import Run
-from servoloop.core.twin import Twin
+from servoloop.formats.log import Episode, Log, summarise
+from servoloop.formats.run import Run
+from servoloop.formats.twin import load_twin
 from servoloop.report import plots
 from servoloop.sim.film import film_policy, film_recording
-from servoloop.sim.identify import unidentifiable
-from servoloop.sim.windows import replay_recording
+from servoloop.sysid.fit import unidentifiable
+from servoloop.sysid.windows import replay_recording
 
 MOST_DETAILED = 6
 """Runs past this many are in the tables and the curves only, which keeps the page small."""
@@ -110,5 +110,5 @@ def _from_log(run: Run, robot: Robot, log: Log, last: int | None) -> dict[str, A
     if last and (robot.folder / robot.spec.simulation.model).exists() and not unidentifiable(robot):
         replays["model"] = replay_recording(replace(robot, twin=None), steps)
         if run.fit.exists():
-            replays["twin"] = replay_recording(replace(robot, twin=Twin.load(run.fit)), steps)
+            replays["twin"] = replay_recording(replace(robot, twin=load_twin(run.fit)), steps)
     return section | {"traces": plots.traces(robot, steps, replays), "replayed": bool(replays)}

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from servoloop.controller.log import Episode
 from servoloop.core.robot import Robot
-from servoloop.core.steps import Phase, Steps
-from servoloop.sim.windows import Replayed
+from servoloop.formats.log import Episode
+from servoloop.formats.recording import Phase, Recording
+from servoloop.sysid.windows import Replayed
 
 WIDTH = 10.0
 MOST_TRACES = 8
@@ -58,7 +58,7 @@ def episode_returns(runs: dict[str, list[Episode]]) -> str:
     return _png(figure)
 
 
-def traces(robot: Robot, steps: Steps, replays: dict[str, Replayed]) -> str:
+def traces(robot: Robot, steps: Recording, replays: dict[str, Replayed]) -> str:
     spec, times = robot.spec, steps.column("time_s").astype(float)
     sensors, actuators = spec.sensors[:MOST_TRACES], spec.actuators[: MOST_TRACES // 2]
     figure, axes = _panels(len(sensors) + len(actuators), 1, 1.4)

@@ -11,8 +11,8 @@ from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.hardware.buses import require_bus, tick_wire_s
 from servoloop.scaffold.inference import CHANNELS
 from servoloop.scaffold.rehearsal import rehearsal_problems
+from servoloop.sim.envs.robot_batch import RobotBatch
 from servoloop.sim.model import Model, require_self_contained
-from servoloop.sim.robot_batch import RobotBatch
 
 ROBOTS = 16
 TRIAL_S = 4.0

@@ -11,14 +11,14 @@ from typing import Any
 import jinja2
 
 from servoloop.core.errors import InputError, system_cause
-from servoloop.core.files import missing_parents, new_folder_draft, require_new, sync, sync_tree
 from servoloop.core.robot import Robot
-from servoloop.core.run import robot_files
 from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.validation import suggest
+from servoloop.formats.run import robot_files
 from servoloop.hardware.buses import BUILT_IN
 from servoloop.scaffold.inference import infer
 from servoloop.scaffold.model_import import import_model
+from servoloop.system.files import missing_parents, new_folder_draft, require_new, sync, sync_tree
 
 
 def copy_robot(folder: Path, robot: Robot) -> None:

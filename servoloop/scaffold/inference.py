@@ -8,7 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from servoloop.controller.nudge import MARGIN_SHARE
+from servoloop.controller.preflight.wiring_check import MARGIN_SHARE
 from servoloop.core.arrays import Array
 from servoloop.core.channels import GENTLE_SHARE
 from servoloop.core.spec import SERVO_BUSES

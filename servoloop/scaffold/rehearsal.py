@@ -6,14 +6,14 @@ from contextlib import suppress
 import numpy as np
 
 from servoloop.controller.loop import Act, Loop
-from servoloop.controller.start_pose import explain_unready
+from servoloop.controller.preflight.start_pose import explain_unready
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault
 from servoloop.core.guard import Trip
 from servoloop.core.robot import SPEC_FILE, Robot
-from servoloop.core.steps import Phase, Row
-from servoloop.sim.emulator.direct import DirectPlant
-from servoloop.sim.emulator.preset import Preset
+from servoloop.emulator.direct import DirectPlant
+from servoloop.emulator.preset import Preset
+from servoloop.formats.recording import LogRow, Phase
 
 ACTING_S = 2.0
 COASTING_S = 2.0
@@ -38,7 +38,7 @@ class Rehearsal:
         """One episode, until `is_over` says so of the seconds that it has acted for."""
         ticks, has_acted = 0, False
 
-        def watch(row: Row, _observation: Array) -> None:
+        def watch(row: LogRow, _observation: Array) -> None:
             nonlocal ticks, has_acted
             ticks += 1
             if has_acted := is_over(ticks * self._robot.spec.period_s) or bool(row.ended):

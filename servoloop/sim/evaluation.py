@@ -9,10 +9,10 @@ from servoloop.core.arrays import Array, Mask
 from servoloop.core.errors import Fault
 from servoloop.core.history import History
 from servoloop.core.target import Target
-from servoloop.core.visits import Visits
-from servoloop.sim.envs import BatchEnv, Step
-from servoloop.sim.gym_batch import GymBatch
-from servoloop.sim.robot_batch import RobotBatch
+from servoloop.formats.policy.visits import Visits
+from servoloop.sim.envs.batch_env import BatchEnv, StepResult
+from servoloop.sim.envs.gym_batch import GymBatch
+from servoloop.sim.envs.robot_batch import RobotBatch
 
 MAX_AT_ONCE = 128
 VISITED_EPISODES = 32
@@ -33,14 +33,14 @@ def make_batch(target: Target, size: int, seed: int, practice: bool = False) -> 
     return GymBatch(target.name.name, size, seed)
 
 
-def checked_step(env: BatchEnv, actions: Array) -> Step:
+def checked_step(env: BatchEnv, actions: Array) -> StepResult:
     """Step, and stop at the first NaN, before it reaches a weight or a score."""
     if not np.isfinite(actions).all():
         raise Fault("the policy's action was NaN or infinite")
     step = env.step(actions)
     for what, values in (("observation", step.next_obs), ("observation", env.obs), ("reward", step.reward)):
         if not np.isfinite(values).all():
-            raise Fault(f"{env.meaning.name} returned a NaN or infinite {what}")
+            raise Fault(f"{env.signature.name} returned a NaN or infinite {what}")
     return step
 
 

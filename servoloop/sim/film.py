@@ -12,18 +12,18 @@ import gymnasium
 import mujoco
 from PIL import Image
 
-from servoloop.controller.log import Log
-from servoloop.controller.policy import Policy
-from servoloop.core.child import Child, Parent, run_child
 from servoloop.core.errors import InputError
-from servoloop.core.files import replacing
 from servoloop.core.robot import Robot
-from servoloop.core.signals import StopRequest
 from servoloop.core.target import Target
+from servoloop.formats.log import Log
+from servoloop.formats.policy.file import Policy
 from servoloop.sim.camera import Camera
-from servoloop.sim.gym_batch import make_env
+from servoloop.sim.envs.gym_batch import make_env
 from servoloop.sim.gym_view import RobotEnv
 from servoloop.sim.model import Model
+from servoloop.system.child import Child, Parent, run_child
+from servoloop.system.files import replacing
+from servoloop.system.signals import StopRequest
 
 FRAMES_PER_S = 25
 MAX_FRAMES = 300

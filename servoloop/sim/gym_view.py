@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from servoloop.core.arrays import Array
 from servoloop.robots import find_robot
 from servoloop.sim.camera import Camera
-from servoloop.sim.robot_batch import RobotBatch
+from servoloop.sim.envs.robot_batch import RobotBatch
 
 
 class RobotEnv(gymnasium.Env[Array, Array]):

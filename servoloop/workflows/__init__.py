@@ -56,7 +56,7 @@ def train(
     resume: Resume = False,
 ) -> Result:
     """Learn in simulation, and leave RUN/policy.onnx. With no budget, stop when success holds."""
-    from servoloop.workflows.training import run_train
+    from servoloop.workflows.simulation.train import run_train
 
     flags = {"algo": algo, "seed": seed, "steps": steps, "seconds": seconds, "threads": threads, "device": device}
     return run_train(target, config, flags, out, resume, twin, tensorboard)
@@ -82,7 +82,7 @@ def export(
     run: Annotated[str | Path, "a run of train or finetune"], /, *, out: Annotated[str | Path, "a new .onnx file"]
 ) -> Result:
     """Write a run's best policy as an ONNX file, and verify it against torch."""
-    from servoloop.workflows.training import run_export
+    from servoloop.workflows.simulation.train import run_export
 
     return run_export(Path(run), Path(out))
 
@@ -102,7 +102,7 @@ def evaluate(
     target: PolicyTarget = None,
 ) -> Result:
     """Score a policy file in simulation."""
-    from servoloop.workflows.evaluation import run_eval
+    from servoloop.workflows.simulation.evaluate import run_eval
 
     return run_eval(
         Path(policy),
@@ -122,7 +122,7 @@ def emulate(
     json: bool = False,
 ) -> Result:
     """Serve the robot's wire protocol on a pseudo-terminal until stopped, and print the port first."""
-    from servoloop.workflows.emulation import run_emulate
+    from servoloop.workflows.simulation.emulate import run_emulate
 
     run_emulate(robot, preset, damage, seed, json)
 
@@ -144,8 +144,8 @@ def deploy(
     out: Out = None,
 ) -> Result:
     """Run a policy on a robot in real time, and record every step."""
-    from servoloop.workflows.deployment import run_deploy
-    from servoloop.workflows.session import Connection
+    from servoloop.workflows.robot.deploy import run_deploy
+    from servoloop.workflows.session.session import Connection
 
     flags = {"episodes": episodes, "seconds": seconds, "learn": learn, "shadow": shadow, "rate": rate}
     return run_deploy(Path(policy), Connection(port, yes, calibration, via), flags, target, out)
@@ -172,8 +172,8 @@ def finetune(
 ) -> Result:
     """Go on learning on the robot, and leave the best policy as policy.onnx in a new run."""
     from servoloop.core.validation import user_layers
-    from servoloop.workflows.finetuning import Finetuning
-    from servoloop.workflows.session import Connection
+    from servoloop.workflows.robot.finetune import Finetuning
+    from servoloop.workflows.session.session import Connection
 
     flags = {"algo": algo, "robot_seconds": robot_seconds, "seed": seed, "threads": threads, "device": device}
     layers = user_layers(config, flags | {"data": [str(each) for each in data] or None})
@@ -188,14 +188,14 @@ def log(
     minari: Annotated[str | None, "also write the policy's episodes as a Minari dataset with this new id"] = None,
 ) -> Result:
     """Summarise or convert a run's recorded steps, resets included."""
-    from servoloop.workflows.logs import run_log
+    from servoloop.workflows.records.log import run_log
 
     return run_log(Path(run), csv, minari)
 
 
 def identify(run: Annotated[str | Path, "a run of deploy or finetune"], /) -> Result:
     """Fit the simulator to a run's recorded steps, and leave the fit as RUN/identified.json."""
-    from servoloop.workflows.identification import run_identify
+    from servoloop.workflows.records.identify import run_identify
 
     return run_identify(Path(run))
 
@@ -208,7 +208,7 @@ def doctor(
     calibration: Calibration = None,
 ) -> Result:
     """Find the robot, measure its link, and name the fix for each problem. Nothing moves."""
-    from servoloop.workflows.diagnosis import run_doctor
+    from servoloop.workflows.robot.doctor import run_doctor
 
     return run_doctor(robot, port, calibration)
 
@@ -222,7 +222,7 @@ def calibrate(
     yes: Yes = False,
 ) -> Result:
     """Guide the user through zeros, signs and ranges, and write a calibration file."""
-    from servoloop.workflows.calibration import run_calibrate
+    from servoloop.workflows.robot.calibrate import run_calibrate
 
     return run_calibrate(robot, port, out, yes)
 
@@ -236,14 +236,14 @@ def init(
     like: Annotated[str | Path | None, "copy this robot instead"] = None,
 ) -> Result:
     """Start a robot folder, from a model or from another robot."""
-    from servoloop.workflows.robots import run_init
+    from servoloop.workflows.simulation.init import run_init
 
     return run_init(Path(folder), model, bus, like)
 
 
 def check(robot: RobotName, /) -> Result:
     """Find the mistakes in a robot folder, with no hardware."""
-    from servoloop.workflows.robots import run_check
+    from servoloop.workflows.simulation.init import run_check
 
     return run_check(robot)
 
@@ -252,13 +252,13 @@ def report(
     *runs: Annotated[str | Path, "one run or several"], out: Annotated[str | Path, "a new .html file"]
 ) -> Result:
     """Write one offline HTML page about some runs."""
-    from servoloop.workflows.reporting import run_report
+    from servoloop.workflows.records.report import run_report
 
     return run_report(runs, Path(out))
 
 
 def agent() -> Result:
     """The robot's end of --via, which starts it. It speaks on its standard streams."""
-    from servoloop.workflows.remote_end import run_agent
+    from servoloop.workflows.robot.agent import run_agent
 
     return run_agent()

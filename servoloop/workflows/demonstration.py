@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from servoloop import workflows
-from servoloop.core.run import new_folder
+from servoloop.formats.run import new_folder
 
 WORN = "emulator:worn"
 SCORE = ("return_mean", "return_std", "success_rate", "success_rate_interval")

@@ -10,7 +10,7 @@ import numpy as np
 from servoloop.core.errors import InputError
 from servoloop.core.history import History
 from servoloop.core.robot import Robot
-from servoloop.workflows.background import Background
+from servoloop.workflows.session.background import Background
 from servoloop.workflows.targets import load_for_robot
 
 POLL_S = 0.01

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
-from servoloop.core.run import RECORD_FILE, ROBOT_FOLDER, Run
-from servoloop.core.task_source import same_source
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.run import RECORD_FILE, ROBOT_FOLDER, Run
+from servoloop.formats.task_source import same_source
 from servoloop.robots import BUNDLED
 
 

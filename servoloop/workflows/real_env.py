@@ -11,11 +11,11 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 
 from servoloop.core.arrays import Array
-from servoloop.core.child import POLL_S
 from servoloop.core.errors import InputError
-from servoloop.core.steps import Ending
+from servoloop.formats.recording import Ending
 from servoloop.robots import BUNDLED, find_robot
-from servoloop.workflows.background import Background
+from servoloop.system.child import POLL_S
+from servoloop.workflows.session.background import Background
 
 
 class RealRobotEnv(gymnasium.Env[Array, Array]):

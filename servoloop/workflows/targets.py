@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from servoloop.controller.policy import Policy
-from servoloop.controller.relabel import relabelled
 from servoloop.core.errors import InputError
-from servoloop.core.origin import ORIGIN_FILE
 from servoloop.core.robot import SPEC_FILE, Robot
-from servoloop.core.run import LOG_FILE, RECORD_FILE, ROBOT_FOLDER, Run
 from servoloop.core.target import Target, TargetName
+from servoloop.formats.origin import ORIGIN_FILE
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.policy.relabel import relabelled
+from servoloop.formats.run import LOG_FILE, RECORD_FILE, ROBOT_FOLDER, Run
 from servoloop.robots import BUNDLED, bundled_target, find_target
 from servoloop.workflows.policy_check import require_fit
 

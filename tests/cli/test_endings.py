@@ -8,7 +8,7 @@ import pytest
 
 from servoloop import cli
 from servoloop.core.errors import Fault, InputError, Interrupted
-from servoloop.core.signals import ENDING
+from servoloop.system.signals import ENDING
 
 
 @pytest.fixture

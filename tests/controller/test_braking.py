@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from servoloop.controller.momentum import estimate_momentum
+from servoloop.controller.stopping.momentum import estimate_momentum
 from servoloop.core.errors import Interrupted
 from tests.support.rigs import Bench
 

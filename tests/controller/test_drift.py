@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from servoloop.controller.drift import DriftDetector
-from servoloop.controller.log import Episode
-from servoloop.core.steps import Phase
+from servoloop.formats.log import Episode
+from servoloop.formats.recording import Phase
 
 
 def alarms(successes, returns=None):

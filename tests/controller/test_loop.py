@@ -5,13 +5,13 @@ import pytest
 
 from servoloop import workflows
 from servoloop.controller.explore import Explorer
-from servoloop.controller.zero import find_zero
+from servoloop.controller.preflight.zero import find_zero
 from servoloop.core.errors import Fault, InputError, Interrupted
 from servoloop.core.plant import PlantFault
 from servoloop.core.robot import Robot
-from servoloop.core.steps import Ending, Phase
-from servoloop.hardware.link_frames import Kind, Status
-from servoloop.sim.emulator.preset import load_preset
+from servoloop.emulator.preset import load_preset
+from servoloop.formats.recording import Ending, Phase
+from servoloop.hardware.link.frames import Kind, Status
 from tests.support.commands import edit
 from tests.support.rigs import Bench
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from servoloop.controller.stepped_episode import SteppedEpisode
-from servoloop.hardware.link_frames import Kind
+from servoloop.hardware.link.frames import Kind
 from tests.support.arms import arm, wait
 from tests.support.rigs import Bench
 

@@ -11,9 +11,9 @@ from servoloop import workflows
 from servoloop.controller.loop import Loop
 from servoloop.core.errors import Fault, Interrupted
 from servoloop.core.robot import Robot
-from servoloop.core.steps import Phase
-from servoloop.sim.emulator.direct import DirectPlant
-from servoloop.sim.emulator.preset import Preset
+from servoloop.emulator.direct import DirectPlant
+from servoloop.emulator.preset import Preset
+from servoloop.formats.recording import Phase
 from tests.support.commands import edit
 from tests.support.rigs import Bench
 

@@ -10,8 +10,8 @@ from servoloop.core.plant import Readings
 from servoloop.core.robot import Robot
 from servoloop.core.spec import RobotSpec
 from servoloop.core.stepper import Stepper
+from servoloop.emulator.preset import Preset, load_preset
 from servoloop.robots import find_robot
-from servoloop.sim.emulator.preset import Preset, load_preset
 from tests.support.commands import edit
 from tests.support.rigs import Bench
 

@@ -5,7 +5,7 @@ import pytest
 
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
-from servoloop.sim.robot_batch import RobotBatch
+from servoloop.sim.envs.robot_batch import RobotBatch
 from tests.support.commands import edit
 
 
@@ -41,7 +41,7 @@ def test_files_as_windows_saves_them_mean_the_same(folder, furuta):
         (folder / name).write_text((folder / name).read_text(), encoding="utf-8-sig", newline="\r\n")
     robot = Robot.load(folder)
     assert robot.spec.model_dump() == furuta.spec.model_dump()
-    assert robot.meaning().fingerprint() == furuta.meaning().fingerprint()
+    assert robot.signature().fingerprint() == furuta.signature().fingerprint()
     steps = [RobotBatch(each, 2, seed=0).step(np.ones((2, 1))) for each in (robot, furuta)]
     np.testing.assert_array_equal(steps[0].next_obs, steps[1].next_obs)
 
@@ -61,9 +61,9 @@ def test_files_as_windows_saves_them_mean_the_same(folder, furuta):
 )
 def test_a_changed_unit_sign_rate_or_observation_changes_the_meaning(folder, furuta, file, old, new, words):
     edit(folder / file, old, new)
-    changed = Robot.load(folder).meaning()
-    assert changed.fingerprint() != furuta.meaning().fingerprint()
-    assert re.search(words, furuta.meaning().difference(changed))
+    changed = Robot.load(folder).signature()
+    assert changed.fingerprint() != furuta.signature().fingerprint()
+    assert re.search(words, furuta.signature().difference(changed))
 
 
 def test_a_reordered_robot_file_is_refused(folder, policy):
@@ -78,7 +78,7 @@ def test_rewards_comments_and_a_longer_history_leave_the_fingerprint_alone(folde
     edit(folder / "task.py", "up**2", "up**3")
     edit(folder / "task.py", "    angle = h.value", "    # A remark.\n    angle = h.value")
     edit(folder / "robot.toml", "hold_s = 2", "hold_s = 2\nhistory = 9")
-    assert Robot.load(folder).meaning().fingerprint() == furuta.meaning().fingerprint()
+    assert Robot.load(folder).signature().fingerprint() == furuta.signature().fingerprint()
 
 
 @pytest.mark.parametrize("reach", ["h.qvel[:, 0]", "h.data.qpos[0]", 'h.value("tip_height")'])

@@ -8,8 +8,8 @@ import pytest
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.history import History
 from servoloop.core.robot import Robot
-from servoloop.core.task_source import same_source
-from servoloop.sim.robot_batch import RobotBatch
+from servoloop.formats.task_source import same_source
+from servoloop.sim.envs.robot_batch import RobotBatch
 from tests.support.commands import edit
 from tests.support.rigs import Bench
 

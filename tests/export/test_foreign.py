@@ -9,9 +9,9 @@ import torch
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from servoloop import workflows
-from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
 from servoloop.export import from_sb3, from_torch
+from servoloop.formats.policy.file import Policy
 from tests.support.envs import PREFIX
 
 OPTIONS = {

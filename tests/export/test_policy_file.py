@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from servoloop import workflows
-from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
-from servoloop.core.run import Run
 from servoloop.export import read_weights
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.run import Run
 from servoloop.learn.saved import restore_module
-from servoloop.learn.training import Training
+from servoloop.learn.training.loop import Training
 from servoloop.sim.evaluation import score
 from tests.support.envs import PREFIX
 

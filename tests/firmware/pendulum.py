@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from servoloop.sim.emulator.preset import LinkFaults, Preset
-from servoloop.sim.emulator.rig import Rig
+from servoloop.emulator.preset import LinkFaults, Preset
+from servoloop.emulator.rig import Rig
 from tests.firmware.uno import REPLY_S
 
 

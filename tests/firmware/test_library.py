@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from servoloop.hardware.link_frames import Decoder, Frame, Kind, Layout, Status
+from servoloop.hardware.link.frames import Frame, FrameDecoder, Kind, Layout, Status
 
 LAYOUT = Layout(3, 2)
 READ = Frame(Kind.READ, 0).encode()
@@ -26,7 +26,7 @@ def play(program, *moments):
     done = subprocess.run([program], input=text, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     lines = [[int(word) for word in line.split()] for line in done.stdout.splitlines()]
-    return [(tuple(line[:3]), Decoder(LAYOUT).feed(bytes(line[3:]))) for line in lines]
+    return [(tuple(line[:3]), FrameDecoder(LAYOUT).feed(bytes(line[3:]))) for line in lines]
 
 
 def test_another_robot_gives_its_own_name_shape_and_caps(portable):
@@ -61,7 +61,7 @@ def test_it_answers_just_the_requests_that_the_hosts_own_decoder_finds_in_a_dama
             frame[at : at + chance.randrange(3)] = chance.randbytes(chance.randrange(3))
         stream += frame
     answers = {Kind.HELLO: Kind.INFO} | dict.fromkeys((Kind.READ, Kind.ARM, Kind.DISARM), Kind.STATE)
-    expected = [(answers[kind], seq) for kind, seq, _ in Decoder(LAYOUT).feed(bytes(stream)) if kind in answers]
+    expected = [(answers[kind], seq) for kind, seq, _ in FrameDecoder(LAYOUT).feed(bytes(stream)) if kind in answers]
     ((_, replies),) = play(portable, (0, stream))
     assert [reply[:2] for reply in replies] == expected
     assert len(expected) > 1000

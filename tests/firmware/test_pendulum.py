@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from servoloop.controller.loop import Loop
-from servoloop.controller.realtime import real_time_priority
 from servoloop.core.plant import PlantFault
-from servoloop.core.steps import Phase
-from servoloop.hardware.link import LinkPlant
-from servoloop.sim.emulator.board import Board
-from servoloop.sim.emulator.line import Line, Lockstep
-from servoloop.sim.emulator.preset import LinkFaults, Preset
-from servoloop.sim.emulator.server import PtyServer
+from servoloop.emulator.board import Board
+from servoloop.emulator.line import Line, Lockstep
+from servoloop.emulator.preset import LinkFaults, Preset
+from servoloop.emulator.server import PtyServer
+from servoloop.formats.recording import Phase
+from servoloop.hardware.link.plant import LinkPlant
+from servoloop.system.realtime import real_time_priority
 from tests.firmware.pendulum import Pendulum
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from servoloop.hardware.link_frames import Decoder, Frame, Kind, Status
+from servoloop.hardware.link.frames import Frame, FrameDecoder, Kind, Status
 from tests.firmware.uno import BOOT_S, LAYOUT
 
 HELLO = bytes.fromhex("02 01 03 3E 2E 00")
@@ -17,7 +17,7 @@ DISARM = bytes.fromhex("05 04 04 4F 91 00")
 
 
 def frames(data):
-    return Decoder(LAYOUT).feed(data)
+    return FrameDecoder(LAYOUT).feed(data)
 
 
 def test_the_published_vectors(uno):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from servoloop.hardware.link_frames import Frame, Kind, Status
+from servoloop.hardware.link.frames import Frame, Kind, Status
 from tests.firmware.uno import BOOT_S, FLOATING, LAYOUT
 
 CAP = 13652

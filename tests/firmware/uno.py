@@ -5,7 +5,7 @@ import struct
 from ctypes import c_char_p, c_double, c_int, c_int64, c_uint8, c_uint64, c_void_p
 from typing import NamedTuple
 
-from servoloop.hardware.link_frames import Decoder, Frame, Kind, Layout
+from servoloop.hardware.link.frames import Frame, FrameDecoder, Kind, Layout
 
 HZ = 16_000_000
 SUPPLY_V = 12
@@ -136,7 +136,7 @@ class Uno:
 
     def ask(self, kind, body=b""):
         self._seq = (self._seq + 1) % 256
-        (reply,) = Decoder(LAYOUT).feed(self.talk(Frame(kind, self._seq, body).encode()))
+        (reply,) = FrameDecoder(LAYOUT).feed(self.talk(Frame(kind, self._seq, body).encode()))
         assert reply[:2] == (Kind.STATE, self._seq)
         return State(*LAYOUT.state.unpack(reply.body))
 

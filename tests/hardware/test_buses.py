@@ -7,14 +7,14 @@ import pytest
 
 from servoloop import workflows
 from servoloop.core.errors import InputError
+from servoloop.emulator.line import build_line
+from servoloop.emulator.preset import Preset
 from servoloop.hardware.buses import open_plant
 from servoloop.robots import find_robot
-from servoloop.sim.emulator.line import build_line
-from servoloop.sim.emulator.preset import Preset
 from tests.support.commands import edit
 
 PLANT = """
-from servoloop.hardware.link import LinkPlant
+from servoloop.hardware.link.plant import LinkPlant
 
 class Plant(LinkPlant):
     def __init__(self, spec, wire, clock):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from servoloop.core.errors import InputError
-from servoloop.hardware.calibration import Calibration, find_calibration, load_calibration
+from servoloop.hardware.calibration.file import Calibration, find_calibration, load_calibration
 from tests.support.arms import JOINTS, arm, on_both_buses, panning
 from tests.support.rigs import Bench
 
@@ -78,4 +78,4 @@ def test_the_robot_file_may_name_one_and_the_flag_wins(tmp_path):
     Path("ours.json").write_bytes(neutral(robot.spec).to_json())
     assert load(lerobot()) == find_calibration(robot, None) != find_calibration(robot, "ours.json")
     assert find_calibration(robot, "ours.json") == neutral(robot.spec)
-    assert robot.meaning() == arm("feetech").meaning()
+    assert robot.signature() == arm("feetech").signature()

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from servoloop.controller.zero import find_zero
+from servoloop.controller.preflight.zero import find_zero
 from servoloop.core.errors import Fault, InputError
-from servoloop.hardware.link import LinkPlant
-from servoloop.hardware.link_frames import Frame, Kind, Status
+from servoloop.hardware.link.frames import Frame, Kind, Status
+from servoloop.hardware.link.plant import LinkPlant
 from tests.support.rigs import Bench
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from servoloop.hardware.link_frames import Decoder, Frame, Kind, Layout
+from servoloop.hardware.link.frames import Frame, FrameDecoder, Kind, Layout
 
 VECTORS = [
     (Frame(Kind.HELLO, 0), "02 01 03 3E 2E 00"),
@@ -23,24 +23,24 @@ VECTORS = [
 @pytest.mark.parametrize(("frame", "text"), VECTORS)
 def test_frames_match_the_published_vectors(frame, text):
     assert frame.encode() == bytes.fromhex(text)
-    assert Decoder(Layout(2, 1)).feed(bytes.fromhex(text)) == [frame]
+    assert FrameDecoder(Layout(2, 1)).feed(bytes.fromhex(text)) == [frame]
 
 
 @pytest.mark.parametrize("frame", [Frame(0x42, 1), Frame(Kind.READ, 1, b"x"), Frame(Kind.INFO, 1, b"x" * 247)])
 def test_an_unknown_type_or_a_wrong_length_is_dropped(frame):
-    assert Decoder(Layout(2, 1)).feed(frame.encode()) == []
+    assert FrameDecoder(Layout(2, 1)).feed(frame.encode()) == []
 
 
 @pytest.mark.parametrize(("frame", "text"), VECTORS)
 def test_no_flipped_bit_gets_through(frame, text):
     for bit in range(8 * len(frame.encode())):
         damaged = (int.from_bytes(frame.encode()) ^ 1 << bit).to_bytes(len(frame.encode()))
-        assert Decoder(Layout(2, 1)).feed(damaged + b"\0") in ([], [frame])
+        assert FrameDecoder(Layout(2, 1)).feed(damaged + b"\0") in ([], [frame])
 
 
 @given(junk=st.binary(max_size=600), size=st.integers(1, 40))
 def test_the_decoder_recovers_by_the_next_whole_frame(junk, size):
     frames = [frame for frame, _ in VECTORS]
-    stream, decoder = junk + b"".join(frame.encode() for frame in frames), Decoder(Layout(2, 1))
+    stream, decoder = junk + b"".join(frame.encode() for frame in frames), FrameDecoder(Layout(2, 1))
     found = [frame for start in range(0, len(stream), size) for frame in decoder.feed(stream[start : start + size])]
     assert found[-6:] == frames[1:]

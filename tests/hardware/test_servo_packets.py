@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from servoloop.hardware.dynamixel import DYNAMIXEL
-from servoloop.hardware.feetech import FEETECH
-from servoloop.hardware.servo_protocol import Decoder, Instruction, Packet
+from servoloop.hardware.servos.dynamixel import DYNAMIXEL
+from servoloop.hardware.servos.feetech import FEETECH
+from servoloop.hardware.servos.protocol import Instruction, Packet, PacketDecoder
 
 both = pytest.mark.parametrize("protocol", [FEETECH, DYNAMIXEL], ids=lambda each: each.name)
 AWKWARD = st.lists(st.sampled_from([b"\xff", b"\xff\xff", b"\xff\xff\xfd", b"\xfd", b"\0"]) | st.binary(max_size=3))
@@ -33,7 +33,7 @@ PACKETS = st.builds(Packet, st.integers(0, 252), st.integers(0, 63), NOISE.map(l
 )
 def test_packets_match_the_makers_vectors(protocol, packet, vector):
     assert protocol.encode(packet) == bytes.fromhex(vector)
-    assert [each[:3] for each in Decoder(protocol).feed(bytes.fromhex(vector))] == [packet[:3]]
+    assert [each[:3] for each in PacketDecoder(protocol).feed(bytes.fromhex(vector))] == [packet[:3]]
 
 
 @pytest.mark.parametrize(("name", "raw"), [("offset", "0508"), ("goal", "0580"), ("load", "0504")])
@@ -44,7 +44,7 @@ def test_feetech_keeps_a_sign_in_a_bit_of_its_own(name, raw):
 
 
 def fed_in_pieces(protocol, stream, size):
-    decoder = Decoder(protocol)
+    decoder = PacketDecoder(protocol)
     return [each[:3] for start in range(0, len(stream), size) for each in decoder.feed(stream[start : start + size])]
 
 
@@ -68,4 +68,4 @@ def test_no_flipped_bit_passes(protocol):
     raw = protocol.encode(Packet(3, 0, bytes(range(26)), True))
     for bit in range(8 * len(raw)):
         flipped = (int.from_bytes(raw) ^ 1 << bit).to_bytes(len(raw))
-        assert Decoder(protocol).feed(flipped) == []
+        assert PacketDecoder(protocol).feed(flipped) == []

@@ -5,9 +5,9 @@ import pytest
 
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.spec import RobotSpec
+from servoloop.emulator.preset import ServoFaults, load_preset
 from servoloop.hardware.buses import open_plant
-from servoloop.hardware.servo_protocol import Instruction
-from servoloop.sim.emulator.preset import ServoFaults, load_preset
+from servoloop.hardware.servos.protocol import Instruction
 from tests.support.arms import arm, on_both_buses, panning, still, wait
 from tests.support.rigs import Bench
 

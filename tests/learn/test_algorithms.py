@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from servoloop import workflows
-from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
-from servoloop.core.run import Run
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.run import Run
 from servoloop.learn.algorithms import ALGORITHMS
-from servoloop.learn.training import Training
+from servoloop.learn.training.loop import Training
 from tests.support.commands import ROOT, child_of, has_ended, wait_for
 from tests.support.envs import PREFIX
 from tests.support.training import assert_same_run, quick, write_config

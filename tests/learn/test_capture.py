@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from servoloop.learn.algorithms import resolve_settings
 from servoloop.learn.capture import Captured, translation
-from servoloop.learn.critics import Critics
-from servoloop.learn.training import Training
+from servoloop.learn.networks.critics import Critics
+from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
 
 CPU = torch.device("cpu")

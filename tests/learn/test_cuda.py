@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from servoloop import workflows
-from servoloop.controller.policy import Policy
 from servoloop.export import read_weights
+from servoloop.formats.policy.file import Policy
 from servoloop.learn.algorithms import ALGORITHMS
 from tests.support.envs import PREFIX
 from tests.support.training import assert_same_run, quick

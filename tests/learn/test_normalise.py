@@ -9,11 +9,11 @@ import torch
 from gymnasium.spaces import Box
 
 from servoloop import workflows
-from servoloop.controller.policy import Policy
+from servoloop.formats.policy.file import Policy
 from servoloop.learn.algorithms import ALGORITHMS
 from servoloop.learn.algorithms.sac import SacSettings
-from servoloop.learn.networks import Actor
-from servoloop.learn.normalise import RunningMoments
+from servoloop.learn.networks.actor import Actor
+from servoloop.learn.networks.normalise import RunningMoments
 from tests.support.training import quick
 
 CONSTANTS = np.float32([1, 0, 1000, -9.81, 0])
@@ -74,7 +74,11 @@ def test_an_input_that_really_varies_comes_out_at_about_unit_size(mean, deviatio
 
 
 def test_a_frozen_normaliser_takes_in_an_input_that_begins_to_vary_and_leaves_the_rest(furuta):
-    rng, actor, moments = np.random.default_rng(0), Actor(furuta.meaning(), SacSettings(algo="sac")), RunningMoments(7)
+    rng, actor, moments = (
+        np.random.default_rng(0),
+        Actor(furuta.signature(), SacSettings(algo="sac")),
+        RunningMoments(7),
+    )
     moments.update(rng.normal(size=(3000, 7)) * [0, 1, 1, 1, 1, 1, 1])
     actor.track(moments)
     frozen = actor.obs_scale.clone()

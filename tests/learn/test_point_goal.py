@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.point_goal import env_id, measure
 from servoloop.learn.algorithms import resolve_settings
-from servoloop.learn.training import Training
+from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
 from tests.support.envs import PREFIX
 

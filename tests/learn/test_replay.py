@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from servoloop.learn.algorithms.sac import SacSettings
-from servoloop.learn.networks import Actor
-from servoloop.learn.normalise import RunningMoments
+from servoloop.learn.buffers.replay import Batch, Replay
+from servoloop.learn.networks.actor import Actor
+from servoloop.learn.networks.normalise import RunningMoments
 from servoloop.learn.optimise import Adam
-from servoloop.learn.replay import Replay, Rows
 
 
 @given(seed=st.integers(0, 999), rounds=st.integers(1, 30), envs=st.integers(1, 3), n=st.integers(1, 5))
@@ -47,9 +47,9 @@ def test_n_step_rows_stop_where_a_stream_jumps_though_nobody_cut_it(rounds_at_on
 def test_mixed_rows_give_every_batch_the_same_share():
     def rows(values):
         column = np.array(values)
-        return Rows(column[:, None], column[:, None], column, column[:, None], column)
+        return Batch(column[:, None], column[:, None], column, column[:, None], column)
 
-    mixed = Rows.mixed([rows([1, 2]), rows([10, 20, 30, 40])], batches=2)
+    mixed = Batch.mixed([rows([1, 2]), rows([10, 20, 30, 40])], batches=2)
     assert all(column.ravel().tolist() == [1, 10, 20, 2, 30, 40] for column in mixed)
 
 
@@ -81,7 +81,7 @@ def test_adam_matches_torchs(max_norm, captured):
 
 def test_the_actors_log_density_matches_torchs(furuta):
     torch.manual_seed(0)
-    actor, obs = Actor(furuta.meaning(), SacSettings(algo="sac")), torch.randn(50, 7)
+    actor, obs = Actor(furuta.signature(), SacSettings(algo="sac")), torch.randn(50, 7)
     action, log_density = actor.policy(obs).squashed(torch.randn(50, 1))
     features = actor.body(obs)
     exact = TransformedDistribution(Normal(actor.head(features), actor.log_spread(features).exp()), TanhTransform())

@@ -12,8 +12,8 @@ from safetensors.numpy import load_file
 
 from servoloop import workflows
 from servoloop.core.errors import Fault, InputError
-from servoloop.core.run import Run
-from servoloop.learn.training import Training
+from servoloop.formats.run import Run
+from servoloop.learn.training.loop import Training
 from servoloop.sim.evaluation import Score
 from tests.support.commands import edit, wait_for
 from tests.support.envs import PREFIX

@@ -11,16 +11,16 @@ import pytest
 from safetensors.numpy import load_file
 
 from servoloop import workflows
-from servoloop.controller.finetune.settings import FinetuneSettings
-from servoloop.controller.log import Log
-from servoloop.controller.policy import Policy
-from servoloop.core.run import Run
-from servoloop.core.twin import Twin
-from servoloop.hardware.calibration import load_calibration
-from servoloop.learn.finetune.adaptation import Adaptation
-from servoloop.learn.training import Training
+from servoloop.emulator.preset import load_preset
+from servoloop.finetune.settings import FinetuneSettings
+from servoloop.finetune.strategies.adaptation import Adaptation
+from servoloop.formats.log import Log
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.run import Run
+from servoloop.formats.twin import load_twin
+from servoloop.hardware.calibration.file import load_calibration
+from servoloop.learn.training.loop import Training
 from servoloop.robots import find_robot
-from servoloop.sim.emulator.preset import load_preset
 from tests.support.released import FIRST, VALUES, stored
 from tests.support.rigs import Bench
 
@@ -97,7 +97,7 @@ def test_the_learner_of_a_finetune_run_goes_on_where_it_was():
     adaptation.read()
     assert len(adaptation.real) == VALUES["logs"]["finetune"]["transitions"]
     assert adaptation.version == Policy.load(run.candidate).manifest.version
-    assert adaptation.robot.twin == Twin.load(run.twin)
+    assert adaptation.robot.twin == load_twin(run.twin)
 
 
 @pytest.mark.parametrize("name", VALUES["logs"])

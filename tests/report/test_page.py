@@ -8,11 +8,11 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from servoloop import workflows
-from servoloop.controller.log import Log
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
-from servoloop.hardware.link_frames import Kind
-from servoloop.sim.windows import replay_recording
+from servoloop.formats.log import Log
+from servoloop.hardware.link.frames import Kind
+from servoloop.sysid.windows import replay_recording
 from tests.support.commands import edit
 from tests.support.rigs import Bench
 from tests.support.runs import recorded
@@ -73,7 +73,7 @@ def test_minari_reads_back_the_episodes_with_a_gap_as_a_cut(furuta, policy, monk
 
 
 def test_a_log_read_in_parts_loses_no_transition(furuta, policy, monkeypatch):
-    monkeypatch.setattr("servoloop.controller.log.PART_ROWS", 37)
+    monkeypatch.setattr("servoloop.formats.log.PART_ROWS", 37)
     bench = Bench(furuta)
     bench.episode(policy.act)
     rows = np.concatenate([part.row for part in Log(recorded(bench, "run").log).transitions(furuta)])

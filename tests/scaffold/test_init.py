@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from servoloop import workflows
-from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
-from servoloop.sim.robot_batch import RobotBatch
+from servoloop.formats.policy.file import Policy
+from servoloop.sim.envs.robot_batch import RobotBatch
 from tests.support.commands import ROOT, edit
 from tests.support.rigs import Bench
 

@@ -9,11 +9,11 @@ from gymnasium.utils.env_checker import check_env
 from servoloop.core.errors import Fault
 from servoloop.core.robot import Robot
 from servoloop.core.spec import Randomise, Simulation
-from servoloop.sim.emulator.preset import Preset, load_preset
-from servoloop.sim.emulator.rig import Rig
-from servoloop.sim.gym_batch import GymBatch
+from servoloop.emulator.preset import Preset, load_preset
+from servoloop.emulator.rig import Rig
+from servoloop.sim.envs.gym_batch import GymBatch
+from servoloop.sim.envs.robot_batch import RobotBatch
 from servoloop.sim.plant import MujocoPlant
-from servoloop.sim.robot_batch import RobotBatch
 from tests.support.commands import edit
 from tests.support.envs import PREFIX
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from servoloop.core.spec import RobotSpec
-from servoloop.hardware.calibration import Calibration
+from servoloop.hardware.calibration.file import Calibration
 from servoloop.robots import BUNDLED, find_robot
 from tests.support.commands import ROOT, edit
 

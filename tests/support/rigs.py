@@ -3,16 +3,16 @@
 import threading
 
 from servoloop.controller.loop import Loop
-from servoloop.controller.realtime import real_time_priority
-from servoloop.core.steps import Phase, Steps, columns
+from servoloop.emulator.board import Board
+from servoloop.emulator.chain import Chain
+from servoloop.emulator.line import Line, Lockstep
+from servoloop.emulator.preset import Preset
+from servoloop.emulator.server import PtyServer
+from servoloop.formats.recording import Phase, Recording, columns
 from servoloop.hardware.buses import open_plant
-from servoloop.hardware.link_frames import Kind, Status
-from servoloop.hardware.servo_protocol import Instruction
-from servoloop.sim.emulator.board import Board
-from servoloop.sim.emulator.chain import Chain
-from servoloop.sim.emulator.line import Line, Lockstep
-from servoloop.sim.emulator.preset import Preset
-from servoloop.sim.emulator.server import PtyServer
+from servoloop.hardware.link.frames import Kind, Status
+from servoloop.hardware.servos.protocol import Instruction
+from servoloop.system.realtime import real_time_priority
 from tests.support.commands import wait_for
 
 
@@ -99,7 +99,7 @@ class Bench:
         self.each_tick = once
 
     def steps(self):
-        return Steps(["step", *columns(self.robot)], [[n, *row.cells()] for n, row in enumerate(self.rows, 1)])
+        return Recording(["step", *columns(self.robot)], [[n, *row.cells()] for n, row in enumerate(self.rows, 1)])
 
 
 class PtyRig:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from servoloop.controller.log import LogWriter
-from servoloop.core.run import Run
-from servoloop.core.steps import columns
 from servoloop.core.target import Target, TargetName
+from servoloop.formats.log import LogWriter
+from servoloop.formats.recording import columns
+from servoloop.formats.run import Run
 
 
 def recorded(bench, folder, command="deploy", settings=None):

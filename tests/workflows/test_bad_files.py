@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 from servoloop import workflows
-from servoloop.controller.log import LogWriter
 from servoloop.core.errors import Fault, InputError
-from servoloop.core.run import Run
-from servoloop.learn.checkpoint import load_checkpoint, save_checkpoint
+from servoloop.formats.log import LogWriter
+from servoloop.formats.run import Run
+from servoloop.learn.training.checkpoint import load_checkpoint, save_checkpoint
 from servoloop.workflows.sweeping.standings import Standings
 from tests.support.commands import ROOT
 from tests.support.released import VALUES, stored

@@ -4,10 +4,10 @@ import signal
 from pathlib import Path
 
 from servoloop import workflows
-from servoloop.controller.log import Log
-from servoloop.controller.policy import Policy
-from servoloop.core.run import Run
-from servoloop.learn.checkpoint import load_checkpoint
+from servoloop.formats.log import Log
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.run import Run
+from servoloop.learn.training.checkpoint import load_checkpoint
 from tests.support.commands import child_of, wait_for
 from tests.support.released import stored
 
@@ -54,7 +54,7 @@ def test_a_resumed_train_goes_on_with_its_robot_and_saves(monkeypatch):
 
 def test_finetune_and_its_learner_go_on(cli):
     tuning = cli.start("finetune", stored("train-sac"), "--port", "emulator", "--robot-seconds", 3, "--out", "run")
-    wait_for(lambda: child_of(tuning, "adaptation_process"), within_s=120)
+    wait_for(lambda: child_of(tuning, "learner_process"), within_s=120)
     Path("run").rename("starting")
     wait_for(lambda: tuning.poll() is not None or Log(Path("starting/log.sqlite")).count(), within_s=120)
     Path("starting").rename("moved")
@@ -63,5 +63,5 @@ def test_finetune_and_its_learner_go_on(cli):
     assert result["fault"] is None
     assert_whole_at("moved", result)
     assert workflows.log("moved")["steps"] == result["steps"]
-    assert "adaptation" in load_checkpoint(Path("moved/checkpoint.safetensors"))
+    assert "learner_process" in load_checkpoint(Path("moved/checkpoint.safetensors"))
     Policy.load(Path(result["policy"]))

@@ -8,11 +8,11 @@ import onnx
 import pytest
 
 from servoloop import workflows
-from servoloop.controller.policy import Policy
 from servoloop.core.errors import InputError
-from servoloop.core.run import Run
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.run import Run
 from servoloop.robots import find_target
-from servoloop.workflows.sweeping.shelf import Shelf, read_folder
+from servoloop.workflows.sweeping.trial_store import TrialStore, read_folder
 from servoloop.workflows.targets import load_for_robot
 from tests.support.commands import edit
 from tests.support.released import stored
@@ -164,7 +164,7 @@ def test_a_sweeps_trial_has_the_sweeps_origin_and_not_its_nodes(project, capsys)
     sweep = Run.create(Path("sweep"), "sweep", find_target(project / "mine"), {})
     trial = Run.create(Path("on-a-node"), "train", find_target(stored("my-pendulum")), {})
     stored("furuta.onnx", trial.policy)
-    pickle.loads(pickle.dumps(Shelf(sweep))).keep("first", read_folder(trial.folder))
+    pickle.loads(pickle.dumps(TrialStore(sweep))).keep("first", read_folder(trial.folder))
     change(project / "mine")
     (line,) = warnings_of(sweep.trials / "first", capsys)
     assert "project/mine has changed" in line

@@ -52,7 +52,7 @@ def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[s
 
 
 def settings_from(target: Target, users: list[Layer]) -> Settings:
-    discrete = target.robot is None and bool(make_batch(target, 1, 0).meaning.choices)
+    discrete = target.robot is None and bool(make_batch(target, 1, 0).signature.choices)
     layers: list[Layer] = [("the defaults", {"algo": "ppo" if discrete else "sac"})]
     tables: dict[str, Layer] = {}
     if target.robot:

@@ -5,11 +5,11 @@ from typing import Annotated
 from pydantic import Field
 
 from servoloop.core.validation import NonNegative, Positive, Whole
+from servoloop.learn.buffers.rollout import Rollout
 from servoloop.learn.collector import Collector
-from servoloop.learn.learner import Figures
+from servoloop.learn.learner import Metrics
 from servoloop.learn.losses import policy_gradient_loss
 from servoloop.learn.on_policy import OnPolicy, OnPolicySettings
-from servoloop.learn.rollout import Rollout
 from servoloop.learn.settings import RolloutSteps
 
 
@@ -29,7 +29,7 @@ class A2c(OnPolicy):
     def __init__(self, settings: A2cSettings, collector: Collector) -> None:
         super().__init__(settings, collector, settings.rollout_steps)
 
-    def update(self, rollout: Rollout) -> Figures:
+    def update(self, rollout: Rollout) -> Metrics:
         self.fit_value_level(rollout)
         judged = self.judge(rollout)
         loss = policy_gradient_loss(self.settings, judged.policy, rollout, judged.advantages)

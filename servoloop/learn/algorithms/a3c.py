@@ -14,17 +14,17 @@ from typing import Annotated, Self
 import torch
 from pydantic import Field, model_validator
 
-from servoloop.core.child import Child, Parent
 from servoloop.core.errors import Fault
-from servoloop.core.signals import StopRequest
 from servoloop.core.validation import Count, Threads
 from servoloop.learn.algorithms.a2c import A2c, A2cSettings
 from servoloop.learn.collector import Collector
-from servoloop.learn.commons import Commons
-from servoloop.learn.handover import hand_over, take_over
-from servoloop.learn.learner import Figures, WorkerLost
+from servoloop.learn.learner import Metrics, WorkerLost
 from servoloop.learn.machine import limit_threads
+from servoloop.learn.parallel.handover import hand_over, take_over
+from servoloop.learn.parallel.shared_parameters import SharedParameters
 from servoloop.learn.settings import Envs
+from servoloop.system.child import Child, Parent
+from servoloop.system.signals import StopRequest
 
 LOOK_EVERY_S = 0.02
 
@@ -52,7 +52,7 @@ class A3c(A2c):
         self._workers: list[Child] = []
         self._cores: set[int] = set()
 
-    def advance(self) -> Figures:
+    def advance(self) -> Metrics:
         if not self._workers:
             self._start()
         time.sleep(LOOK_EVERY_S)
@@ -81,12 +81,12 @@ class A3c(A2c):
         with tempfile.TemporaryDirectory() as folder:  # The mappings outlive the file.
             hand_over(self.collector.target, Path(folder))
             Path(folder, "steps").write_text(str(self.collector.steps))
-            self._commons = Commons(self, settings.workers, f"{folder}/commons")
+            self._commons = SharedParameters(self, settings.workers, f"{folder}/commons")
             self._commons.publish()
             self._commons.steps[0] = self.collector.steps
             for index in range(settings.workers):
                 arguments = (folder, settings.model_dump_json(), str(index))
-                self._workers.append(Child(f"a3c worker {index}", "servoloop.learn.algorithms.a3c_worker", *arguments))
+                self._workers.append(Child(f"a3c worker {index}", "servoloop.learn.parallel.a3c_worker", *arguments))
             for worker in self._workers:
                 worker.wait_until_ready(StopRequest())
 
@@ -98,7 +98,7 @@ def work(parent: Parent, folder: str, settings_json: str, number: str) -> None:
     seed = settings.seed + ((index + 1) << 40) + int(Path(folder, "steps").read_text())
     torch.manual_seed(seed)
     learner = A2c(settings, Collector(target, settings.envs, seed))
-    commons = Commons(learner, settings.workers, f"{folder}/commons")
+    commons = SharedParameters(learner, settings.workers, f"{folder}/commons")
     commons.step_here()
     parent.ready()
     budget = settings.steps or (math.inf if settings.seconds else settings.max_steps)

@@ -19,12 +19,12 @@ from servoloop.core.validation import Count, NonNegative, Positive, Share
 from servoloop.learn import estimators
 from servoloop.learn.capture import Captured
 from servoloop.learn.collector import Collector
-from servoloop.learn.learner import Figures, Learner
-from servoloop.learn.networks import Actor, Sampler, value_network
-from servoloop.learn.normalise import ReturnScale, RunningMoments
+from servoloop.learn.learner import Learner, Metrics
+from servoloop.learn.networks.actor import Actor, Sampler, value_network
+from servoloop.learn.networks.normalise import ReturnScale, RunningMoments
 from servoloop.learn.saved import Saved
 from servoloop.learn.settings import Envs, Layers, Settings
-from servoloop.sim.envs import Step
+from servoloop.sim.envs.batch_env import StepResult
 
 FORGETTING = 5
 """The largest δ fades by a factor of e over the last 1 / FORGETTING of the steps so far."""
@@ -82,8 +82,8 @@ class Online(Learner):
 
     def __init__(self, settings: OnlineSettings, collector: Collector) -> None:
         self.settings, self.collector = settings, collector
-        inputs = len(collector.meaning.observations)
-        self.actor = Actor(collector.meaning, settings)
+        inputs = len(collector.signature.observations)
+        self.actor = Actor(collector.signature, settings)
         self.critic = value_network(inputs, settings.critic_widths, "sparse")
         self.traces = {
             "actor": Traced("actor", self.actor.parameters(), settings, settings.actor_caution),
@@ -95,7 +95,7 @@ class Online(Learner):
         self._critic_terms = Captured(self._values_and_gradient, self.actor.device)
         self._actor_terms = Captured(self._score_gradient, self.actor.device)
 
-    def advance(self) -> Figures:
+    def advance(self) -> Metrics:
         self.obs_moments.update(self.collector.obs)
         self.actor.track(self.obs_moments)
         return self.play(magnify=True)
@@ -103,7 +103,7 @@ class Online(Learner):
     def restore(self, state: State) -> None:
         super().restore({"largest_error": 1.0} | state)  # A checkpoint that lacks it took δ at its own size.
 
-    def play(self, actor_too: bool = True, magnify: bool = False) -> Figures:
+    def play(self, actor_too: bool = True, magnify: bool = False) -> Metrics:
         obs, age = self.collector.obs, int(self.collector.ages[0])
         raw, action, _ = self._sampler.act(obs)
         step = self.collector.step(action)
@@ -111,8 +111,8 @@ class Online(Learner):
         return self.learn(obs, raw, step, age, actor_too, magnify)
 
     def learn(
-        self, obs: Array, raw: Array, step: Step, age: int, actor_too: bool = True, magnify: bool = False
-    ) -> Figures:
+        self, obs: Array, raw: Array, step: StepResult, age: int, actor_too: bool = True, magnify: bool = False
+    ) -> Metrics:
         """From one transition, with a batch axis of 1. `magnify` is for training, and too bold for a real robot."""
         settings = self.settings
         value, next_value, value_gradient = (each.numpy() for each in self._critic_terms(obs, step.next_obs))

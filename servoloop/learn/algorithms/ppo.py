@@ -8,12 +8,12 @@ from torch import Tensor
 
 from servoloop.core.arrays import Array
 from servoloop.core.validation import Count, Positive
+from servoloop.learn.buffers.rollout import Rollout
 from servoloop.learn.capture import Captured
 from servoloop.learn.collector import Collector
-from servoloop.learn.learner import Figures
+from servoloop.learn.learner import Metrics
 from servoloop.learn.losses import clipped_loss, standardiser, step_weights
 from servoloop.learn.on_policy import OnPolicy, OnPolicySettings
-from servoloop.learn.rollout import Rollout
 from servoloop.learn.settings import RolloutSteps
 
 
@@ -38,7 +38,7 @@ class Ppo(OnPolicy):
         fits_apart = settings.needs_values and not self._shared
         self._fit = self.optimisers["critic"].descent(self._value_loss) if fits_apart else None
 
-    def update(self, rollout: Rollout) -> Figures:
+    def update(self, rollout: Rollout) -> Metrics:
         settings, weights = self.settings, step_weights(self.settings, rollout)
         obs, raw = (each.reshape(-1, *each.shape[2:]) for each in (rollout.obs, rollout.raw))
         with torch.no_grad():

@@ -7,7 +7,7 @@ from pydantic import Field
 from servoloop.core.arrays import Array
 from servoloop.core.validation import Count, NonNegative, Positive, Share, Whole
 from servoloop.learn.collector import Collector
-from servoloop.learn.learner import Figures
+from servoloop.learn.learner import Metrics
 from servoloop.learn.losses import fresh_action_loss, saturation_loss
 from servoloop.learn.off_policy import OffPolicy, OffPolicySettings
 from servoloop.learn.optimise import Adam
@@ -32,7 +32,7 @@ class ReplayAc(OffPolicy):
         super().__init__(settings, collector, critics=1)
         self.actor_optimiser = Adam("actor", self.actor.parameters(), settings.actor_lr)
 
-    def improve_actor(self, obs: Array) -> Figures:
+    def improve_actor(self, obs: Array) -> Metrics:
         # The stored action came from an older policy, so following its score would be biased.
         normalised = self.actor.normalise(obs)
         policy = self.actor.policy(normalised)

@@ -10,8 +10,8 @@ from torch import Tensor
 from servoloop.core.arrays import Array
 from servoloop.core.validation import Positive, Share
 from servoloop.learn.collector import Collector
-from servoloop.learn.distributions import Gaussian
-from servoloop.learn.learner import Figures
+from servoloop.learn.learner import Metrics
+from servoloop.learn.networks.distributions import Gaussian
 from servoloop.learn.off_policy import OffPolicy, OffPolicySettings
 from servoloop.learn.optimise import Adam
 from servoloop.learn.settings import Layers, Widths
@@ -41,10 +41,10 @@ class Sac(OffPolicy):
         super().__init__(settings, collector, critics=2, next_value=self._soft_value)
         self.log_alpha = torch.tensor(math.log(settings.alpha), device=settings.device, requires_grad=True)
         self.actor_optimiser = Adam("actor", [*self.actor.parameters(), self.log_alpha], self.lr)
-        self._target_entropy = settings.target_entropy * len(collector.meaning.actions)
+        self._target_entropy = settings.target_entropy * len(collector.signature.actions)
         self._descend = self.actor_optimiser.descent(self._actor_loss, self.q.bf16)
 
-    def improve_actor(self, obs: Array) -> Figures:
+    def improve_actor(self, obs: Array) -> Metrics:
         _, value, entropy, alpha = self._descend(obs, self.actor.noise(len(obs)))
         return {"value": value, "entropy": entropy, "alpha": alpha}
 

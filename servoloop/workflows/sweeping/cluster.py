@@ -20,11 +20,11 @@ from ray._private import ray_constants
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from servoloop.core.errors import Fault, InputError, describe
-from servoloop.core.run import Run
-from servoloop.core.signals import StopRequest
-from servoloop.workflows.sweeping.shelf import Shelf
+from servoloop.formats.run import Run
+from servoloop.system.signals import StopRequest
 from servoloop.workflows.sweeping.standings import Outcome
 from servoloop.workflows.sweeping.trial import play
+from servoloop.workflows.sweeping.trial_store import TrialStore
 
 RETRIES = 3
 """For a trial whose node or process is lost."""
@@ -69,7 +69,7 @@ class Cluster:
                     record(name, result["outcome"])
 
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        keeper: Any = ray.remote(Shelf).options(num_cpus=0, scheduling_strategy=here)
+        keeper: Any = ray.remote(TrialStore).options(num_cpus=0, scheduling_strategy=here)
         shelf, target = keeper.remote(sweep), sweep.record.target
         name = None if target.kind == "folder" else target.name
         trainable = tune.with_parameters(play, shelf=shelf, target=name, scratch=self.scratch)

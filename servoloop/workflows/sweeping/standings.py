@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from servoloop.core.errors import InputError
-from servoloop.core.files import write_atomically
-from servoloop.core.followed import FollowedFolder
+from servoloop.system.files import write_atomically
+from servoloop.system.followed_folder import FollowedFolder
 from servoloop.workflows.sweeping.plan import Plan
 
 Outcome = dict[str, Any]

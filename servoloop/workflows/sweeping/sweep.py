@@ -6,15 +6,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from servoloop.controller.policy import Policy
 from servoloop.core.errors import Fault, InputError, ServoloopError
-from servoloop.core.files import write_atomically
-from servoloop.core.run import Run, new_folder, resumable
-from servoloop.core.signals import deferred_signals
 from servoloop.core.validation import Table, Threads, merge, user_layers
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.run import Run, new_folder, resumable
 from servoloop.robots import find_target
 from servoloop.sim.model import require_self_contained
-from servoloop.workflows.reporting import page_of
+from servoloop.system.files import write_atomically
+from servoloop.system.signals import deferred_signals
+from servoloop.workflows.records.report import page_of
 from servoloop.workflows.sweeping.plan import Plan
 from servoloop.workflows.sweeping.standings import Outcome, Standings, median, trial_name
 

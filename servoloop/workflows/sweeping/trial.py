@@ -8,10 +8,10 @@ from typing import Any
 import ray
 from ray import tune
 
-from servoloop.core.child import Killed
 from servoloop.core.errors import Fault
-from servoloop.workflows.sweeping.shelf import read_folder, write_folder
-from servoloop.workflows.training import run_train
+from servoloop.system.child import Killed
+from servoloop.workflows.simulation.train import run_train
+from servoloop.workflows.sweeping.trial_store import read_folder, write_folder
 
 SEND_EVERY_S = 60.0
 """The most work that a lost node costs."""

@@ -1,1 +1,0 @@
-"""What `calibrate` does with a robot."""

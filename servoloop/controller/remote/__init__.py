@@ -1,0 +1,1 @@
+"""Driving a robot whose loop runs on another computer, for `--via`."""

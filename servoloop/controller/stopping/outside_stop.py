@@ -1,0 +1,75 @@
+"""Stops a robot from outside its loop, on any bus, through the port that the loop left open."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from servoloop.controller.stopping.braking import longest_brake_s, plan_braking
+from servoloop.controller.trace import Trace
+from servoloop.core.errors import ServoloopError
+from servoloop.core.history import History
+from servoloop.core.plant import Plant, Readings
+from servoloop.core.spec import SERVO_BUSES, RobotSpec
+from servoloop.hardware.buses import open_plant
+from servoloop.hardware.link.plant import LinkPlant
+from servoloop.hardware.servos.bus import PROTOCOLS, ServoBus
+from servoloop.hardware.servos.stop import hold, release
+from servoloop.hardware.wire import Wire
+from servoloop.system.clock import Clock
+
+PATIENCE_S = 1.0
+
+
+def brake(spec: RobotSpec, plant: Plant, clock: Clock, heartbeat: np.void) -> None:
+    """Brake the drives as the loop would have, carrying on from the motion that it last saw.
+
+    Once the board's own watchdog would have ended the drive, only a joint that would strike its stop is braked.
+    """
+    applied, next_at = heartbeat["commands"][None], heartbeat["read_at"] + spec.period_s
+    if clock.now() > next_at:  # The last command is stale, and the board's watchdog may be about to fire.
+        plant.write(np.zeros_like(applied))
+    history, trace, recent = History.empty(spec, 1, 0), Trace(spec.rate_hz), heartbeat["recent"]
+    count = int(heartbeat["readings"])
+    for tick in recent[np.arange(max(0, count + 1 - len(recent)), count) % len(recent)]:
+        values, commands = tick["values"][None], tick["commands"][None]
+        history.push(Readings(np.array([tick["time_s"]]), values, values, commands), commands)
+        trace.add(history)
+    watchdog_at = heartbeat["wrote_at"] + spec.bus.watchdog_ms / 1000
+    give_up_at = clock.now() + longest_brake_s(spec)
+    while count and next_at < give_up_at:
+        clock.sleep_until(next_at)
+        next_at = clock.now() + spec.period_s
+        if (readings := plant.read()) is None or readings.time_s[0] <= history.times[0, -1]:
+            return
+        history.push(readings, applied)
+        trace.add(history)
+        applied, is_done, would_strike = plan_braking(spec, history, trace)
+        if is_done or (next_at > watchdog_at and not would_strike):
+            return
+        plant.write(applied)
+
+
+def stop_robot(spec: RobotSpec, wire: Wire, clock: Clock) -> bool:
+    """Stop it as the robot file says. Returns whether the robot confirmed that."""
+    give_up_at = clock.now() + PATIENCE_S
+    while clock.now() < give_up_at:
+        with suppress(ServoloopError):
+            if _disarm(spec, wire, clock):
+                return True
+        clock.sleep_until(clock.now() + 0.005)
+    return False
+
+
+def _disarm(spec: RobotSpec, wire: Wire, clock: Clock) -> bool:
+    if spec.bus.kind in SERVO_BUSES:
+        bus = ServoBus(PROTOCOLS[spec.bus.kind], wire, clock, spec.bus.baud)
+        ids = [each.id or 0 for each in spec.actuators]
+        return not (release(bus, ids) if spec.bus.stop == "release" else hold(bus, dict.fromkeys(ids, 0)))
+    if spec.bus.kind == "link":
+        LinkPlant(spec, wire, clock, handover={}).disarm()
+        return True
+    try:
+        open_plant(spec, wire, clock).disarm()
+    except Exception:  # Another package's code.
+        return False
+    return True

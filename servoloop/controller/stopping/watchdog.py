@@ -1,0 +1,244 @@
+"""StopWatchdog: the loop's end of a process that stops the robot when the loop dies or a tick does not end.
+
+Feetech servos have no watchdog of their own, Dynamixel's can only hold, and a Link board's cannot brake.
+"""
+
+import json
+import os
+import signal
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from types import FrameType
+from typing import Any
+
+from servoloop.controller.stopping.heartbeat import Stage, open_heartbeat
+from servoloop.core.arrays import Array
+from servoloop.core.errors import Fault
+from servoloop.core.plant import Plant, PlantFault, Readings
+from servoloop.core.spec import RobotSpec
+from servoloop.core.task import Task
+from servoloop.hardware.buses import BUILT_IN
+from servoloop.hardware.link.plant import LinkPlant
+from servoloop.hardware.wire import SerialWire
+from servoloop.system import hard_exit
+from servoloop.system.child import Child
+from servoloop.system.signal_log import SignalLog
+from servoloop.system.signals import handled
+
+WAKE = signal.SIGURG
+"""How the watchdog breaks into a loop that is stuck. A process with no handler for it ignores it."""
+LINK_SHARE = 0.9
+"""Of `watchdog_ms`. A Link board can be braked only until its own watchdog fires."""
+ADDED_BUS_S = 10.0
+"""How long a bus from another package may take to arm or to disarm."""
+STOPPING_S = 5.0
+"""How long the loop waits for the watchdog to finish with the port."""
+STUCK_WAKES = 3
+"""While disarmed, a task function is stuck once this many wakes in a row have found the same call of it."""
+
+
+class Stuck(BaseException):
+    """Raised in the middle of whatever the loop was stuck in. No `except Exception` in a task can swallow it."""
+
+
+def stall_message(spec: RobotSpec, was_armed: bool, where: str = "") -> str:
+    if not was_armed:
+        return f"the loop was stuck{where}, with the robot disarmed"
+    return (
+        f"a tick did not end{where}, so the watchdog stopped the robot. "
+        f"Nothing may block or suspend the loop for {spec.bus.watchdog_ms} ms"
+    )
+
+
+class StopWatchdog:
+    """It shares the open port, and keeps other programs from opening it, until `close`.
+
+    Once it has taken over, `beat` and every use of the port raise, so a loop that wakes up can never drive again.
+    """
+
+    def __init__(self, spec: RobotSpec, wire: SerialWire) -> None:
+        self._spec, self._limit_s = spec, spec.bus.watchdog_ms / 1000
+        self._busy_until = 0.0
+        self._is_switching = self._may_use_port = self._was_armed = False
+        self._seen_in: FrameType | None = None
+        self._sightings = 0
+        self._where = ""
+        with ExitStack() as stack, ExitStack() as passed_on:
+            memory, signals = os.memfd_create("heartbeat"), SignalLog()
+            passed_on.callback(os.close, memory)
+            stack.callback(signals.close)
+            self._heartbeat = open_heartbeat(memory, spec)
+            self._heartbeat["beat_at"] = time.monotonic()
+            stack.enter_context(handled(WAKE, self._wake))
+            descriptors = {
+                "port": wire.descriptor,
+                "heartbeat": memory,
+                "signals": signals.descriptor,
+                "exit_switch": hard_exit.exit_switch(),
+                "result": hard_exit.result_descriptor,
+            }
+            arguments = (wire.name, json.dumps(spec.model_dump(), default=str), json.dumps(descriptors))
+            shares = tuple(each for each in descriptors.values() if each is not None)
+            self.child = Child("watchdog", "servoloop.controller.stopping.watchdog_process", *arguments, shares=shares)
+            stack.callback(self.child.close, 0.0)
+            wire.before_use = self._before_use
+            wire.exclude_others()
+            stack.callback(wire.admit_others)  # While there is still a watchdog to do so if this process is killed.
+            self._stack = stack.pop_all()
+
+    @property
+    def has_fired(self) -> bool:
+        return bool(self._heartbeat["stage"])
+
+    @property
+    def has_stopped_the_robot(self) -> bool:
+        return self.has_fired and self._was_armed
+
+    def watch(self, plant: Plant, result: Callable[[], dict[str, Any]] = dict) -> Plant:
+        """The plant to drive from now on. The watchdog reports `result` if the loop's process cannot."""
+        self._tell(result=result())
+        return _WatchedPlant(plant, self, result)
+
+    def beat(self, waiting_until: float = 0.0) -> None:
+        """Say that the loop is alive, and may be silent until `waiting_until`. Raises if that comes too late."""
+        self._require_control()
+        heartbeat, period_s, now = self._heartbeat, self._spec.period_s, time.monotonic()
+        due_at = max(now, waiting_until, self._busy_until)
+        if self._spec.bus.kind == "link" and not self._is_switching:
+            deadline = max(heartbeat["wrote_at"] + LINK_SHARE * self._limit_s, due_at + 2 * period_s)
+        else:  # One skipped tick is never enough.
+            deadline = due_at + max(self._limit_s, 3 * period_s)
+        heartbeat["beat_at"], heartbeat["deadline"] = now, deadline
+        self._seen_in = None
+
+    def update(self, steps: int, can_brake: bool) -> None:
+        self._heartbeat["steps"], self._heartbeat["can_brake"] = steps, can_brake
+
+    def note_reading(self, readings: Readings) -> None:
+        heartbeat, count = self._heartbeat, self._heartbeat["readings"]
+        recent = heartbeat["recent"]
+        recent[count % len(recent)] = (readings.time_s[0], readings.values[0], heartbeat["commands"])
+        heartbeat["readings"], heartbeat["read_at"] = count + 1, time.monotonic()
+
+    def note_write(self, commands: Array | float) -> None:
+        self._heartbeat["commands"], self._heartbeat["wrote_at"] = commands, time.monotonic()
+        self.beat()
+
+    def fault(self) -> PlantFault:
+        return PlantFault(stall_message(self._spec, self._was_armed, self._where))
+
+    def arm(self, plant: Plant, result: dict[str, Any]) -> None:
+        link = plant.handover() if type(plant) is LinkPlant else None
+        self._tell(result=result, link=link)
+        with self._switching():
+            self._heartbeat["readings"] = 0
+            self._heartbeat["armed"] = self._was_armed = True
+            plant.arm()
+        self.note_write(0.0)
+
+    def disarm(self, plant: Plant) -> None:
+        try:
+            try:
+                with self._switching():
+                    plant.disarm()
+            except PlantFault:
+                if not self.has_fired:
+                    raise
+            if self.has_fired:
+                self._disarm_again(plant)
+        finally:
+            # Also after a failure: this process lives, and reports it.
+            self._heartbeat["armed"], self._was_armed = False, self._was_armed and self.has_fired
+
+    def stand_down(self) -> None:
+        """The robot is not armed again, and what is left to do may take its time."""
+        self._notice()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _tell(self, **message: Any) -> None:
+        if not self.child.send(json.dumps(message)):
+            raise Fault("the watchdog died, so nothing was armed")
+
+    @contextmanager
+    def _switching(self) -> Iterator[None]:
+        """Arming and disarming take longer than a tick. Our own buses beat with each use of the port."""
+        self._is_switching = True
+        self._busy_until = 0.0 if self._spec.bus.kind in BUILT_IN else time.monotonic() + ADDED_BUS_S
+        try:
+            self.beat()
+            yield
+        finally:
+            self._is_switching, self._busy_until = False, 0.0
+
+    def _disarm_again(self, plant: Plant) -> None:
+        """A command that was on its way as the loop was suspended may have followed the watchdog's stop."""
+        self._notice()
+        give_up_at = time.monotonic() + STOPPING_S
+        while self._heartbeat["stage"] == Stage.STOPPING and self.child.process.poll() is None:
+            if time.monotonic() > give_up_at:
+                break
+            time.sleep(0.002)
+        self._may_use_port = True
+        try:
+            plant.disarm()
+        finally:
+            self._may_use_port = False
+
+    def _before_use(self, waiting_until: float) -> None:
+        if self._may_use_port:
+            return
+        # A bus from another package might use the port for ever, within one tick.
+        self.beat(waiting_until) if self._spec.bus.kind in BUILT_IN else self._require_control()
+
+    def _require_control(self) -> None:
+        if self._heartbeat["stage"]:
+            self._notice()
+            raise self.fault()
+
+    def _notice(self) -> None:
+        self._heartbeat["noticed"] = True
+        if self._heartbeat["stage"] == Stage.ENDING:  # The watchdog has reported, and a second report would confuse.
+            time.sleep(STOPPING_S)
+
+    def _wake(self, _number: int, frame: FrameType | None) -> None:
+        call, where = _task_call(frame)
+        self._sightings = self._sightings + 1 if call and call is self._seen_in else 1
+        self._seen_in = call
+        if not self._heartbeat["noticed"] and (self.has_fired or self._sightings >= STUCK_WAKES):
+            self._where = where or self._where
+            raise Stuck(str(self.fault()))
+
+
+class _WatchedPlant:
+    def __init__(self, plant: Plant, watchdog: StopWatchdog, result: Callable[[], dict[str, Any]]) -> None:
+        self._plant, self._watchdog, self._result = plant, watchdog, result
+
+    def read(self) -> Readings | None:
+        self._watchdog.beat()
+        if (readings := self._plant.read()) is not None:
+            self._watchdog.note_reading(readings)
+        return readings
+
+    def write(self, commands: Array) -> None:
+        self._watchdog.note_write(commands[0])
+        self._plant.write(commands)
+
+    def arm(self) -> None:
+        self._watchdog.arm(self._plant, self._result())
+
+    def disarm(self) -> None:
+        self._watchdog.disarm(self._plant)
+
+
+def _task_call(frame: FrameType | None) -> tuple[FrameType | None, str]:
+    """The call of a task function that `frame` is part of, if any, and words for where that has got to."""
+    frames = [each for each, _ in traceback.walk_stack(frame)] if frame else []
+    for called, caller in pairwise(frames):
+        if caller.f_globals.get("__name__") == Task.__module__ != called.f_globals.get("__name__"):
+            return called, f" in `{called.f_code.co_name}` ({called.f_code.co_filename}, line {called.f_lineno})"
+    return None, ""

@@ -1,0 +1,107 @@
+"""Board: the microcontroller's side of the Link protocol, over a Rig."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from servoloop.core.robot import Robot
+from servoloop.emulator.preset import Preset
+from servoloop.emulator.rig import Rig
+from servoloop.hardware.link.frames import VERSION, Frame, FrameDecoder, Kind, Layout, Status, wrapped
+
+REBOOT_S = 0.03
+
+
+class Board:
+    def __init__(self, robot: Robot, preset: Preset, report: Callable[[str], None] = lambda event: None) -> None:
+        """`report` hears of each arming, and of each disarming with its cause."""
+        self.spec = spec = robot.spec
+        self.rig = Rig(robot, preset)
+        self.rig.enable_bridges(False)  # As in the firmware, they are off from a reset until the first arming.
+        self.layout = Layout(len(spec.sensors), len(spec.actuators))
+        self.status = Status(0)
+        self.outputs = (0,) * len(spec.actuators)
+        self.switch_held = False
+        self._faults, self._report = preset.link, report
+        self._watchdog_s = self._fed_s = self._deaf_until_s = 0.0
+        self._decoder, self._unended = FrameDecoder(self.layout), b""
+        self._reboot_after_s = preset.link.reboot_after_s
+        self._per_count, self._per_output = (
+            worth * [-1 if name in preset.reversed else 1 for name in names]
+            for worth, names in ((spec.per_count, spec.sensor_names), (spec.per_output, spec.actuator_names))
+        )
+        self._first_micros = preset.link.first_micros
+        self._first_counts = [preset.link.first_counts.get(name, 0) for name in spec.sensor_names]
+
+    def advance(self, time_s: float) -> None:
+        """Let the rig run until `time_s` after power-on."""
+        rig = self.rig
+        while rig.time_s + rig.step_s / 2 < time_s:
+            if self.spec.episode.reset_by_hand and not self.status & Status.ARMED:
+                rig.hold_by_hand()
+            rig.step()
+            if self.switch_held or self.rig.is_due(self._faults.stop_switch_after_s):
+                self.press_stop_switch()
+            if self.rig.is_due(self._reboot_after_s):
+                self.reboot()
+            if rig.time_s - self._fed_s >= self._watchdog_s and self.status & Status.ARMED:
+                self._disarm("watchdog", Status.WATCHDOG)
+
+    def press_stop_switch(self) -> None:
+        self._disarm("stop switch", Status.STOP_SWITCH)
+
+    def reboot(self) -> None:
+        """Its clock and its counts start again from zero."""
+        self._disarm("reboot", Status(0))
+        self.rig.enable_bridges(False)
+        self.status, self._reboot_after_s, self._deaf_until_s = Status(0), None, self.rig.time_s + REBOOT_S
+        self._first_micros = -round(self._deaf_until_s * 1e6)
+        self._first_counts = [-int(count) for count in np.rint(self.rig.values() / self._per_count)]
+
+    def hear(self, data: bytes, time_s: float, damaged: Callable[[bytes], bytes]) -> Iterator[tuple[float, bytes]]:
+        """Take the host's bytes, and yield each reply after the time at which it is sent."""
+        *chunks, unended = (self._unended + data).split(b"\0")
+        self._unended = unended[:1024]
+        for chunk in chunks if self.rig.time_s >= self._deaf_until_s else ():
+            for frame in self._decoder.feed(damaged(chunk + b"\0")):
+                if reply := self.answer(frame):
+                    yield time_s, damaged(reply.encode())
+
+    def answer(self, frame: Frame) -> Frame | None:
+        spec = self.spec
+        if frame.kind == Kind.HELLO:
+            counts = bytes([VERSION, len(spec.sensors), len(spec.actuators)])
+            return Frame(Kind.INFO, frame.seq, counts + spec.name.encode("ascii"))
+        if frame.kind == Kind.WRITE and self.status & Status.ARMED:
+            self._fed_s = self.rig.time_s
+            self._set_outputs(self.layout.write.unpack(frame.body))
+        elif frame.kind == Kind.ARM and not (self.switch_held or self.rig.is_due(self._faults.stop_switch_after_s)):
+            self._arm(*self.layout.arm.unpack(frame.body))
+        elif frame.kind == Kind.DISARM:
+            self._disarm("host", Status(0))
+        return Frame(Kind.STATE, frame.seq, self._state()) if frame.kind in (Kind.READ, Kind.ARM, Kind.DISARM) else None
+
+    def _arm(self, watchdog_ms: int) -> None:
+        self._set_outputs((0,) * len(self.outputs))
+        self.status = Status.ARMED
+        self._watchdog_s, self._fed_s = min(max(watchdog_ms, 1), 1000) / 1000, self.rig.time_s
+        self.rig.enable_bridges(True)
+        self.rig.note_arming()
+        self._report("armed")
+
+    def _disarm(self, cause: str, latch: Status) -> None:
+        was_armed = self.status & Status.ARMED
+        self.status = (self.status | latch) & ~Status.ARMED
+        if was_armed:
+            self._set_outputs((0,) * len(self.outputs))
+            self._report(f"disarmed by the {cause}")
+
+    def _set_outputs(self, outputs: tuple[int, ...]) -> None:
+        self.outputs = outputs
+        self.rig.drive(np.array(outputs) * self._per_output)
+
+    def _state(self) -> bytes:
+        micros = (self._first_micros + round(self.rig.time_s * 1e6)) % 2**32
+        moved = np.rint(self.rig.values() / self._per_count)
+        counts = [wrapped(start + int(count)) for start, count in zip(self._first_counts, moved, strict=True)]
+        return self.layout.state.pack(micros, self.status, *counts, *self.outputs)

@@ -1,0 +1,99 @@
+"""Line: the cable to an emulated robot, with its faults, and a way to run a host over it in lockstep."""
+
+import math
+import random
+from collections import deque
+from collections.abc import Callable
+
+from servoloop.core.errors import InputError
+from servoloop.core.robot import Robot
+from servoloop.core.validation import suggest
+from servoloop.emulator.board import Board
+from servoloop.emulator.chain import Chain
+from servoloop.emulator.preset import LinkFaults, Preset
+from servoloop.hardware.buses import BUILT_IN, require_bus
+
+
+def build_line(robot: Robot, preset: Preset, seed: int = 0, report: Callable[[str], None] = lambda _: None) -> "Line":
+    """The emulator for the robot's bus. `report` hears when it starts and stops driving."""
+    kind = robot.spec.bus.kind
+    require_bus(kind)
+    if kind not in BUILT_IN:
+        raise InputError(f'the emulator does not speak the "{kind}" bus. Give the port of a real robot.')
+    known = dict.fromkeys(robot.spec.sensor_names + robot.spec.actuator_names)
+    if stray := [name for name in preset.reversed if name not in known]:
+        raise InputError(f'the preset reverses "{stray[0]}", which the robot lacks. {suggest(stray[0], known)}')
+    return Line((Board if kind == "link" else Chain)(robot, preset, report), preset.link, seed)
+
+
+class Line:
+    def __init__(self, board: Board | Chain, faults: LinkFaults, seed: int = 0) -> None:
+        self.board, self.faults = board, faults
+        self.cut = False
+        self.host_baud: int | None = board.spec.bus.baud
+        self._random = random.Random(seed)
+        self._booted_s: float | None = None
+        self._replies: deque[tuple[float, bytes]] = deque()
+
+    @property
+    def next_due_s(self) -> float:
+        return self._replies[0][0] if self._replies else math.inf
+
+    def exchange(self, data: bytes, time_s: float) -> bytes:
+        """Take the host's bytes at `time_s` after power-on, and return the robot's that are due."""
+        faults = self.faults
+        self.board.advance(time_s)
+        if self.cut or self.board.rig.is_due(faults.silent_after_s):
+            self._replies.clear()
+            return b""
+        if data and self._booted_s is None:
+            self._booted_s = time_s + faults.boot_s
+        if data and self._booted_s is not None and time_s < self._booted_s:
+            return self._random.randbytes(40)
+        if data and faults.echo:
+            self._replies.append((time_s + faults.latency_ms / 1000, data))
+        if data and faults.baud in (None, self.host_baud):
+            for sent_s, reply in self.board.hear(data, time_s, self._damaged):
+                due_s = sent_s + faults.latency_ms / 1000
+                cut = self._random.randrange(1, len(reply)) if faults.split_ms else len(reply)
+                self._replies.append((due_s, reply[:cut]))
+                if reply[cut:]:
+                    self._replies.append((due_s + faults.split_ms / 1000, reply[cut:]))
+        due = b""
+        while self.next_due_s <= time_s:
+            due += self._replies.popleft()[1]
+        return due
+
+    def _damaged(self, frame: bytes) -> bytes:
+        if self._random.random() >= self.faults.damage:
+            return frame
+        flipped = bytearray(frame)
+        flipped[self._random.randrange(len(frame))] ^= 1 << self._random.randrange(8)
+        return bytes(flipped)
+
+
+class Lockstep:
+    """A Clock and a Wire in one. Time passes only while the host waits, so a run is repeatable and fast."""
+
+    name = "lockstep"
+
+    def __init__(self, line: Line) -> None:
+        self.line = line
+        self._now = 0.0
+        self._arrived = b""
+
+    def now(self) -> float:
+        return self._now
+
+    def sleep_until(self, deadline: float) -> None:
+        self._now = max(self._now, deadline)
+        self.send(b"")
+
+    def send(self, data: bytes) -> None:
+        self._arrived += self.line.exchange(data, self._now)
+
+    def receive(self, deadline: float) -> bytes:
+        while not self._arrived and self._now < deadline:
+            self.sleep_until(min(deadline, self.line.next_due_s, self._now + self.line.board.rig.step_s))
+        arrived, self._arrived = self._arrived, b""
+        return arrived

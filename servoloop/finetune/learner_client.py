@@ -1,0 +1,45 @@
+"""The robot's end of the connection to the learner's process."""
+
+from collections.abc import Callable
+
+from servoloop.controller.driver import Driver
+from servoloop.finetune.messages import BUSY, Job, Order, RoundResult
+from servoloop.system.child import Child
+from servoloop.system.clock import Clock
+
+PATIENCE_S = 30.0
+"""A learner that says nothing for this long is stuck, and the robot goes on without it."""
+
+
+class LearnerClient:
+    def __init__(
+        self, learner: Child, driver: Driver, clock: Clock, has_twin: bool, recorded_rows: Callable[[], int]
+    ) -> None:
+        self._learner, self._driver, self._clock, self._recorded_rows = learner, driver, clock, recorded_rows
+        self.has_twin = has_twin
+        self._is_adapting = False
+
+    def adapt(self) -> RoundResult:
+        if not self._is_adapting:
+            self._is_adapting = self._order("adapt")
+        heard_at, result = self._clock.now(), RoundResult()
+
+        def is_done() -> bool:
+            nonlocal heard_at, result
+            for line in self._learner.hear():
+                heard_at = self._clock.now()
+                if line != BUSY:
+                    result, self._is_adapting = RoundResult.model_validate_json(line), False
+            return not self._is_adapting or self._clock.now() - heard_at > PATIENCE_S
+
+        self._driver.rest(until=is_done)
+        return result
+
+    def roll_back(self) -> None:
+        self._order("roll back")
+
+    def start_over(self) -> None:
+        self._order("start over")
+
+    def _order(self, job: Job) -> bool:
+        return self._learner.send(Order(job=job, rows=self._recorded_rows()).model_dump_json())

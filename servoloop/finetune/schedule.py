@@ -1,0 +1,209 @@
+"""Schedule: episode after episode, with learning and changes of policy while the robot rests disarmed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Protocol
+
+from servoloop.controller.drift import DriftDetector
+from servoloop.controller.driver import Driver, Play
+from servoloop.core.errors import Fault, InputError
+from servoloop.core.robot import Robot
+from servoloop.finetune.goals import TrialGoals
+from servoloop.finetune.messages import RoundResult
+from servoloop.finetune.selection_file import SelectionFile
+from servoloop.finetune.selector import PolicySelector
+from servoloop.finetune.settings import FinetuneSettings
+from servoloop.formats.log import Episode
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.recording import Phase
+from servoloop.formats.run import Run
+from servoloop.system.files import write_atomically
+
+REST_S = 3.0
+"""Kept back from the budget for bringing the robot to rest, unless that is over a fifth of what is left."""
+OPENING_S = 0.5
+SHORTEST_S = 1.0
+A_YEAR_S = 3.2e7
+"""Stands for no limit, which JSON cannot carry."""
+SLUMP_SHARE = 0.3
+SLUMP_EPISODES = 3
+
+
+class RemoteLearner(Protocol):
+    """The learner, as the robot's side sees it."""
+
+    has_twin: bool
+
+    def adapt(self) -> RoundResult:
+        """Fit the twin and train in it, while the robot rests."""
+
+    def roll_back(self) -> None:
+        """Put the learner's actor back to the best policy."""
+
+    def start_over(self) -> None:
+        """The robot has changed, so steps from before the first episode in the SelectionFile are of another robot."""
+
+
+@dataclass
+class Schedule:
+    """The run's policy file is the best policy at every moment."""
+
+    driver: Driver
+    robot: Robot
+    run: Run
+    selector: PolicySelector
+    goals: TrialGoals
+    settings: FinetuneSettings
+    learner: RemoteLearner
+    say: Callable[[str], None]
+    armed_s: float = 0.0
+    begun: int = 0
+    played: list[Episode] = field(default_factory=list)
+    drifts: list[int] = field(default_factory=list)
+    _detector: DriftDetector | None = None
+    """Only a robot at work is watched for drift."""
+    _budget_s: float = A_YEAR_S
+    _first_episode: int = 1
+    """Of the robot as it is now."""
+    _owes_learning: bool = False
+    """The learner gets a turn before the best policy is tried again."""
+    _has_new_steps: bool = False
+    _slumped_for: int = 0
+
+    def take_up(self) -> None:
+        """A run that was stopped may have left a candidate in the middle of its trials, or just after them."""
+        stored = SelectionFile.load(self.run)
+        self._first_episode, self.selector.forecasts = stored.first_episode, dict(stored.forecasts)
+        best, newest = self.selector.best, self._newest()
+        version = newest.manifest.version
+        if version > best.manifest.version and self.selector.stats(version).trials:
+            self.selector.candidate = newest
+            self.selector.judge_candidate()
+        self._keep_best(best)
+        self._has_new_steps = bool(self.selector.episodes)
+
+    def improve(self) -> None:
+        """Go on until the best policy is proven and no candidate is on trial, or the budget is spent."""
+        self._owes_learning, self._budget_s = True, self.settings.robot_seconds
+        self._go_on(lambda: bool(self.selector.candidate) or not self.selector.is_proven)
+
+    def work(self, episodes: float, seconds: float = math.inf) -> None:
+        """Keep the robot at its task, and learn only after a drift, or while its best policy is failing."""
+        self._detector, self._budget_s = DriftDetector(), min(seconds, A_YEAR_S)
+        self._go_on(lambda: len(self.played) < episodes)
+
+    def _go_on(self, wanted: Callable[[], bool]) -> None:
+        selector = self.selector
+        while wanted() and self._has_time():
+            trial = selector.next_trial()
+            is_learners_turn = self._owes_learning and bool(selector.best_stats.trials) and not selector.candidate
+            if trial and not is_learners_turn:
+                self._try(trial)
+            elif self.learner.has_twin and self._has_new_steps:
+                self._adapt()
+            else:
+                self._explore()
+
+    def _has_time(self) -> bool:
+        """An episode that will be cut short proves nothing, so one is begun only if it would be the first."""
+        needed_s = self.robot.spec.episode.seconds + OPENING_S + REST_S if self.begun else SHORTEST_S
+        return self._budget_s - self.armed_s >= needed_s
+
+    def _adapt(self) -> None:
+        result = self.learner.adapt()
+        self._owes_learning = self._has_new_steps = False
+        if result.note:
+            self.say(result.note)
+        self.selector.forecasts |= result.forecasts
+        self._save_selection()
+        if result.candidate is not None:
+            self.selector.candidate = self._newest()
+
+    def _try(self, policy: Policy) -> None:
+        selector, version, best = self.selector, policy.manifest.version, self.selector.best
+        goal = self.goals.goal(version, len(selector.stats(version).trials))
+        episode = self._play(policy, Phase.POLICY, goal)
+        if episode is None:
+            return
+        if policy is not best:
+            self._watch_for_slump(episode)
+        elif self._detector is None:
+            self._owes_learning |= not episode.success
+        elif self._detector.add(episode):
+            self._start_over()
+        selector.add(policy, episode)
+        self._keep_best(best)
+
+    def _explore(self) -> None:
+        policy, self._owes_learning = self._newest(), False
+        if episode := self._play(policy, Phase.EXPLORE, None):
+            self._watch_for_slump(episode)
+            self.selector.add(policy, episode)
+
+    def _play(self, policy: Policy, phase: Phase, goal: list[float] | None) -> Episode | None:
+        settings, explores = self.settings, phase == Phase.EXPLORE
+        left_s = self._budget_s - self.armed_s
+        self.begun += 1
+        order = Play(
+            number=self.begun,
+            seed=settings.seed,
+            explores=explores,
+            scale=None if settings.algo == "online" else settings.exploration,
+            goal=goal,
+            act_within_s=left_s - min(REST_S, left_s / 5),
+            armed_within_s=left_s,
+            waiting_counts=self._detector is not None,
+        )
+        episode, armed_s = self.driver.play(policy, order)
+        self.armed_s += armed_s
+        self._has_new_steps = True
+        if episode:
+            self.played.append(episode)
+            self.say(f"episode {self.begun}, {'exploring with ' * explores}version {episode.version}: {episode}")
+        return episode
+
+    def _start_over(self) -> None:
+        """A policy that still succeeds after a drift has lost something all the same, so the learner gets a turn."""
+        self.drifts.append(self.begun)
+        self.say("results have drifted: the robot seems to have changed, so it is measured afresh")
+        self.selector.forget()
+        self._first_episode = self.begun
+        self._save_selection()
+        self.learner.start_over()
+        self._owes_learning = True
+
+    def _save_selection(self) -> None:
+        SelectionFile(first_episode=self._first_episode, forecasts=self.selector.forecasts).save(self.run)
+
+    def _watch_for_slump(self, episode: Episode) -> None:
+        """Roll the learner back once several of its policies in a row have done far worse than the best."""
+        best_return = fmean(self.selector.best_stats.returns)
+        has_slumped = episode.total_reward < best_return - SLUMP_SHARE * abs(best_return)
+        self._slumped_for = self._slumped_for + 1 if has_slumped else 0
+        if self._slumped_for == SLUMP_EPISODES:
+            self._slumped_for = 0
+            self.learner.roll_back()
+            self.say("the learner has got worse, and goes back to the best policy")
+
+    def _keep_best(self, earlier: Policy) -> None:
+        best = self.selector.best
+        if best is not earlier:
+            write_atomically(self.run.policy, best.data)
+            self.say(f"version {best.manifest.version} is now the best policy")
+            if self._detector:
+                self._detector = DriftDetector()
+                for trial in self.selector.best_stats.trials:
+                    self._detector.add(trial)
+
+    def _newest(self) -> Policy:
+        """The learner's newest policy, checked like any other, or the best one if the learner has none yet."""
+        if not self.run.candidate.exists():
+            return self.selector.best
+        try:
+            policy = Policy.load(self.run.candidate)
+            policy.require(self.robot)
+        except InputError as error:
+            raise Fault(f"the learner handed over a bad policy: {error}") from error
+        return policy

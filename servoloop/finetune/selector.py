@@ -1,0 +1,127 @@
+"""Decides which policy gets the next trial on the robot, when a candidate replaces the best, and what was shown."""
+
+import math
+from collections.abc import Sequence
+from enum import StrEnum
+from statistics import fmean
+
+from servoloop.finetune.evidence import Forecast, TrialStats
+from servoloop.formats.log import Episode
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.recording import Phase
+
+TWIN_ODDS = 3.0
+"""Before any trial, the twin is taken to be wrong one time in four."""
+PROOF = 0.95
+"""A policy is proven when it is this likely to be reliable, and failing when it is this likely not to be."""
+REPLACEMENT = 0.99
+"""A candidate replaces the best policy when it is this likely to be better."""
+FEWEST_TO_FAIL = 2
+"""Even a good policy fails its first trial now and then."""
+MOST_TRIALS = 20
+"""Of a candidate."""
+EXPLORING_BETWEEN_TRIALS = 8
+
+
+class Outcome(StrEnum):
+    ADAPTED = "adapted"
+    UNCHANGED = "unchanged"
+    UNPROVEN = "unproven"
+    FAILED = "failed"
+
+
+class PolicySelector:
+    """Every decision rests on TrialStats, and none in a policy's favour on fewer than `least_trials`."""
+
+    def __init__(self, best: Policy, least_trials: int, past: Sequence[Episode] = ()) -> None:
+        self.best, self._least_trials = best, least_trials
+        self.episodes = list(past)
+        self.first_version = past[0].version if past else best.manifest.version
+        self.candidate: Policy | None = None
+        self.forecasts: dict[int, Forecast] = {}
+        """By version."""
+
+    def forget(self) -> None:
+        """Set all evidence aside, because the robot has changed."""
+        self.episodes, self.candidate, self.forecasts = [], None, {}
+
+    def stats(self, version: int) -> TrialStats:
+        """Each other forecast that its trials contradict lowers the trust in this one. None ever raises it."""
+        others = (TrialStats(self._trials(other), each) for other, each in self.forecasts.items() if other != version)
+        twin_odds = TWIN_ODDS * math.prod(min(1.0, each.support_for_forecast()) for each in others)
+        return TrialStats(self._trials(version), self.forecasts.get(version), twin_odds)
+
+    @property
+    def best_stats(self) -> TrialStats:
+        return self.stats(self.best.manifest.version)
+
+    @property
+    def is_proven(self) -> bool:
+        best = self.best_stats
+        return len(best.trials) >= self._least_trials and best.chance_reliable >= PROOF
+
+    @property
+    def is_failing(self) -> bool:
+        best = self.best_stats
+        return len(best.trials) >= FEWEST_TO_FAIL and best.chance_reliable <= 1 - PROOF
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.is_proven:
+            return Outcome.UNCHANGED if self.best.manifest.version == self.first_version else Outcome.ADAPTED
+        if self.candidate and self.stats(self.candidate.manifest.version).successes:
+            return Outcome.UNPROVEN
+        best = self.best_stats
+        return Outcome.FAILED if self.is_failing or (best.trials and not best.successes) else Outcome.UNPROVEN
+
+    def next_trial(self) -> Policy | None:
+        """None when there is no candidate and the best policy is failing: then only learning can help."""
+        best = self.best_stats
+        if not (self.candidate and best.trials):
+            return None if self.is_failing else self.best
+        candidate = self.stats(self.candidate.manifest.version)
+        if len(candidate.trials) < self._least_trials:
+            return self.candidate
+        # The trial goes to the policy whose result, if it repeats, does more to settle the matter.
+        if_candidate = candidate.extended_to(len(candidate.trials) + 1).chance_better_than(best)
+        if_best = candidate.chance_better_than(best.extended_to(len(best.trials) + 1))
+        return self.best if if_best > if_candidate and len(best.trials) < MOST_TRIALS else self.candidate
+
+    def add(self, policy: Policy, episode: Episode) -> None:
+        """Take in the result of a trial, or of an exploring episode."""
+        self.episodes.append(episode)
+        if episode.phase == Phase.POLICY:
+            self.judge_candidate()
+        elif policy.manifest.version != self.best.manifest.version and self._deserves_trials(episode):
+            self.candidate = policy
+
+    def judge_candidate(self) -> None:
+        """On the trials so far: make it the best policy, drop it, or leave it on trial."""
+        if self.candidate is None:
+            return
+        candidate, best = self.stats(self.candidate.manifest.version), self.best_stats
+        if not (candidate.trials and best.trials):
+            return
+        if len(candidate.trials) >= self._least_trials and candidate.chance_better_than(best) >= REPLACEMENT:
+            self.best, self.candidate = self.candidate, None
+        elif not self._can_still_win(candidate, best):
+            self.candidate = None
+
+    def _trials(self, version: int) -> list[Episode]:
+        return [each for each in self.episodes if each.version == version and each.phase == Phase.POLICY]
+
+    def _can_still_win(self, candidate: TrialStats, best: TrialStats) -> bool:
+        """Whether it would, if the results so far repeated themselves until its trials ran out."""
+        most = max(MOST_TRIALS, self._least_trials)
+        if len(candidate.trials) >= most:
+            return False
+        rivals = (best, best.extended_to(max(most, len(best.trials))))
+        return any(candidate.extended_to(most).chance_better_than(rival) >= REPLACEMENT for rival in rivals)
+
+    def _deserves_trials(self, explored: Episode) -> bool:
+        """Trials teach less than exploring does, so a mere gain in return earns them only now and then."""
+        best = self.best_stats
+        if explored.success and best.successes < len(best.trials):
+            return True
+        is_due = all(each.phase == Phase.EXPLORE for each in self.episodes[-EXPLORING_BETWEEN_TRIALS:])
+        return explored.total_reward > fmean(best.returns) and (is_due or explored.success)

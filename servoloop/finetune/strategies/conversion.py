@@ -1,0 +1,33 @@
+"""Carries a run's actor over into the algorithm that fine-tunes it, and fits that algorithm's critic in simulation."""
+
+from typing import Any
+
+from servoloop.learn.algorithms import resolve_settings
+from servoloop.learn.algorithms.online import Online
+from servoloop.learn.off_policy import OffPolicy
+from servoloop.learn.saved import restore_module
+from servoloop.learn.training.loop import Training
+
+ACTOR_SHAPE = {"actor_widths", "layers", "spread"}
+SIMULATED_STEPS = 20_000
+Q_UPDATES = 1_500
+V_STEPS = 6_000
+
+
+def convert(source: Training, algo: str, machine: dict[str, Any]) -> Training:
+    """The actor comes out just as it went in. `machine` holds the threads and the device."""
+    source.close()
+    defaults = resolve_settings(source.target, None, {"algo": algo, **machine})
+    kept = source.settings.model_dump(include={*ACTOR_SHAPE, "gamma", "seed"})
+    training = Training(source.target, defaults.model_copy(update=kept))
+    learner = training.learner
+    restore_module(learner.actor, source.learner.actor.state_dict())
+    if isinstance(learner, OffPolicy):
+        while training.collector.steps < SIMULATED_STEPS:
+            learner.collect(measure_rewards=True)
+        for _ in range(Q_UPDATES):
+            learner.update(learner.q.sample(learner.n_step), actor_too=False)
+    elif isinstance(learner, Online):
+        for _ in range(V_STEPS):
+            learner.play(actor_too=False)
+    return training

@@ -1,0 +1,1 @@
+"""What is stored, with its versions: policy files, runs, logs and twins."""

@@ -1,0 +1,1 @@
+"""What differs between two builds of one robot: the file, and the procedure of `calibrate`."""

@@ -1,0 +1,1 @@
+"""The Link protocol, to a microcontroller that drives motors."""

@@ -1,0 +1,88 @@
+"""The Link protocol's frames, for both ends of the wire."""
+
+import struct
+from binascii import crc_hqx
+from enum import IntEnum, IntFlag
+from typing import NamedTuple
+
+from cobs import cobs
+
+VERSION = 1
+MAX_FRAME = 250
+MAX_ENCODED = MAX_FRAME + 1
+FRAMING = 6
+"""The bytes that a frame adds to its body on the wire."""
+
+
+class Kind(IntEnum):
+    HELLO = 0x01
+    READ = 0x02
+    ARM = 0x03
+    DISARM = 0x04
+    WRITE = 0x05
+    INFO = 0x81
+    STATE = 0x82
+
+
+class Status(IntFlag):
+    ARMED = 1
+    WATCHDOG = 2
+    STOP_SWITCH = 4
+
+
+class Frame(NamedTuple):
+    kind: int
+    seq: int
+    body: bytes = b""
+
+    def encode(self) -> bytes:
+        content = bytes([self.kind, self.seq]) + self.body
+        return bytes(cobs.encode(content + struct.pack("<H", crc_hqx(content, 0xFFFF)))) + b"\0"
+
+
+class Layout:
+    """The bodies of ARM, WRITE and STATE, for a board with so many sensors and actuators."""
+
+    def __init__(self, sensors: int, actuators: int) -> None:
+        self.arm = struct.Struct("<H")
+        self.write = struct.Struct(f"<{actuators}h")
+        self.state = struct.Struct(f"<IB{sensors}i{actuators}h")
+        self.read_bytes = self.state.size + 2 * FRAMING
+        """A READ and its reply."""
+        self._sizes: dict[int, int] = {
+            Kind.ARM: self.arm.size,
+            Kind.WRITE: self.write.size,
+            Kind.STATE: self.state.size,
+        }
+        self._sizes |= dict.fromkeys((Kind.HELLO, Kind.READ, Kind.DISARM), 0)
+
+    def fits(self, frame: Frame) -> bool:
+        return len(frame.body) >= 3 if frame.kind == Kind.INFO else len(frame.body) == self._sizes.get(frame.kind)
+
+
+class FrameDecoder:
+    """Finds the sound frames in a stream that may be split and damaged anywhere."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._rest = b""
+
+    def feed(self, data: bytes) -> list[Frame]:
+        *chunks, rest = (self._rest + data).split(b"\0")
+        self._rest = rest[: MAX_ENCODED + 1]  # Enough to know that it is too long.
+        return [frame for frame in map(_decode, chunks) if frame and self._layout.fits(frame)]
+
+
+def _decode(chunk: bytes) -> Frame | None:
+    try:
+        raw = cobs.decode(chunk)
+    except cobs.DecodeError:
+        return None
+    if not 4 <= len(raw) <= MAX_FRAME or crc_hqx(raw[:-2], 0xFFFF) != int.from_bytes(raw[-2:], "little"):
+        return None
+    return Frame(raw[0], raw[1], raw[2:-2])
+
+
+def wrapped(value: int) -> int:
+    """`value` as a signed 32-bit integer: the true difference of two counters that may have wrapped between."""
+    return (value + 2**31) % 2**32 - 2**31

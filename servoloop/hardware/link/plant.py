@@ -1,0 +1,201 @@
+"""The host's side of the Link protocol, as a Plant."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from servoloop.core.arrays import Array
+from servoloop.core.errors import InputError
+from servoloop.core.plant import PlantFault, Readings
+from servoloop.core.spec import RobotSpec
+from servoloop.hardware.calibration.file import Calibration
+from servoloop.hardware.link.frames import VERSION, Frame, FrameDecoder, Kind, Layout, Status, wrapped
+from servoloop.hardware.silence import Silence
+from servoloop.hardware.wire import TURNAROUND_S, Wire
+from servoloop.system.clock import Clock
+
+HELLO_S = 3.0
+HELLO_EVERY_S = 0.1
+CONFIRM_S = 0.06
+HALF_WRAP_S = 2000.0
+"""After a longer pause, the board's clock may have wrapped too far to tell whether it restarted."""
+CAUSES = {Status.STOP_SWITCH: "the stop switch was pressed", Status.WATCHDOG: "the board's watchdog fired"}
+
+
+class SilentPort(InputError):
+    """Nothing answered HELLO."""
+
+
+class LinkPlant:
+    def __init__(
+        self,
+        spec: RobotSpec,
+        wire: Wire,
+        clock: Clock,
+        check: Callable[[], None] = lambda: None,
+        calibration: Calibration | None = None,
+        handover: dict[str, Any] | None = None,
+    ) -> None:
+        """Greet the board, refuse the wrong one, and leave it disarmed. `check` may raise to give up waiting.
+
+        Given another process's `handover`, carry on with the board as it is instead. An empty one serves to disarm.
+        """
+        self._spec, self._wire, self._clock = spec, wire, clock
+        self._layout = Layout(len(spec.sensors), len(spec.actuators))
+        self._decoder = FrameDecoder(self._layout)
+        self.wire_s = 10 * self._layout.read_bytes / spec.bus.baud
+        """How long a READ and its reply keep the wire busy."""
+        self._repeat_s = TURNAROUND_S + self.wire_s
+        self._seq = -1
+        self._armed = False
+        self._silence = Silence(clock, spec.period_s)
+        self.calibrate(calibration or Calibration.neutral(spec))
+        self._time_s, self._zero, self._forgiven = 0.0, np.zeros(len(spec.sensors)), 0
+        self.notes: list[str] = []
+        if handover is None:
+            self._connect(check)
+        else:
+            self._take_over(handover)
+
+    def handover(self) -> dict[str, Any]:
+        """What another process needs to read and drive this board as this one does, as JSON."""
+        scales = {"per_count": self._per_count.tolist(), "signs": self._signs.tolist(), "zero": self._zero.tolist()}
+        return scales | {"counts": self._counts, "micros": self._micros, "time_s": self._time_s}
+
+    def read(self) -> Readings | None:
+        reply = self._ask(Kind.READ, self._silence.deadline())
+        if reply is None:
+            if self._silence.is_too_long():
+                raise self._silent()
+            return None
+        self._silence.heard()
+        micros, status, *rest = self._layout.state.unpack(reply.body)
+        self._require_same_boot(micros)
+        self._require_sound(status)
+        if self._armed and not status & Status.ARMED:
+            raise PlantFault("the board disarmed itself unasked. Did it reset?")
+        return self._readings(micros, rest)
+
+    def write(self, commands: Array) -> None:
+        body = self._layout.write.pack(*(self._signs * self._spec.to_outputs(commands[0])).tolist())
+        self._wire.send(self._frame(Kind.WRITE, body).encode())
+
+    def arm(self) -> None:
+        """ARM clears the fault bits, so it is never repeated blindly: each one follows a READ that shows none."""
+        for _ in range(5):
+            micros, status, *_ = self._confirmed(Kind.READ)
+            self._require_same_boot(micros)
+            self._require_sound(status)
+            body = self._layout.arm.pack(self._spec.bus.watchdog_ms)
+            reply = self._ask(Kind.ARM, self._clock.now() + self._spec.period_s, body, repeat_s=np.inf)
+            status = self._layout.state.unpack(reply.body)[1] if reply else self._confirmed(Kind.READ)[1]
+            if status & Status.ARMED:
+                self._armed, self._forgiven = True, 0
+                return
+            if reply:
+                raise PlantFault("the board will not arm. Is the stop switch held?")
+        raise PlantFault("the board does not answer ARM")
+
+    def disarm(self) -> None:
+        self._armed = False
+        if self._confirmed(Kind.DISARM)[1] & Status.ARMED:
+            raise PlantFault("the board stays armed after DISARM. Cut its power.")
+
+    def shift_zero(self, values: Array) -> None:
+        self._zero = self._zero + values
+
+    def calibrate(self, build: Calibration) -> None:
+        spec = self._spec
+        self._per_count = spec.per_count * [build.sensors[name].sign for name in spec.sensor_names]
+        self._signs = np.array([build.actuators[name].sign for name in spec.actuator_names])
+
+    def answers(self, within_s: float) -> bool:
+        """Whether one READ, never repeated, is answered."""
+        return self._ask(Kind.READ, self._clock.now() + within_s, repeat_s=np.inf) is not None
+
+    def _take_over(self, handover: dict[str, Any]) -> None:
+        self._wire.send(b"\0")  # Ends any frame that the other process left half sent.
+        self._wire.receive(-1.0)
+        if handover:
+            self._per_count, self._signs, self._zero = (np.array(handover[k]) for k in ("per_count", "signs", "zero"))
+            self._counts, self._micros, self._time_s = (handover[k] for k in ("counts", "micros", "time_s"))
+            self._armed, self._heard_at = True, -np.inf
+
+    def _connect(self, check: Callable[[], None]) -> None:
+        try:
+            self._greet(check)
+            micros, found, *rest = self._confirmed(Kind.DISARM, HELLO_S)
+        except PlantFault as fault:
+            raise InputError(str(fault)) from fault
+        self._micros, self._counts = micros, rest[: len(self._spec.sensors)]
+        self._forgiven, self._heard_at = found, self._clock.now()
+        self.notes = [f"before this run, {cause}" for bit, cause in CAUSES.items() if found & bit]
+
+    def _greet(self, check: Callable[[], None]) -> None:
+        spec, give_up_at = self._spec, self._clock.now() + HELLO_S
+        while not (reply := self._ask(Kind.HELLO, self._clock.now() + HELLO_EVERY_S, repeat_s=np.inf)):
+            check()
+            if self._clock.now() > give_up_at:
+                raise SilentPort(
+                    f"the port {self._wire.name} is silent: no board answered in {HELLO_S:g} s. "
+                    f"Check the cable, the firmware and the baud rate ({spec.bus.baud})."
+                )
+        version, sensors, actuators = reply.body[:3]
+        name = reply.body[3:].decode("ascii", "replace")
+        if version != VERSION:
+            raise InputError(f"the board on {self._wire.name} speaks Link version {version}, not {VERSION}.")
+        if (name, sensors, actuators) != (spec.name, len(spec.sensors), len(spec.actuators)):
+            raise InputError(
+                f"wrong board on {self._wire.name}: it is {name!r} with {sensors} sensors and {actuators} actuators, "
+                f"not {spec.name!r} with {len(spec.sensors)} and {len(spec.actuators)}."
+            )
+
+    def _frame(self, kind: Kind, body: bytes) -> Frame:
+        self._seq = (self._seq + 1) % 256
+        return Frame(kind, self._seq, body)
+
+    def _ask(self, kind: Kind, deadline: float, body: bytes = b"", repeat_s: float | None = None) -> Frame | None:
+        """Send a request, again and again with the same `seq`, until its own reply or the deadline comes."""
+        request = self._frame(kind, body)
+        wanted = (Kind.INFO if kind == Kind.HELLO else Kind.STATE, request.seq)
+        repeat_at = -np.inf
+        while True:
+            if self._clock.now() >= repeat_at:
+                self._wire.send(request.encode())
+                repeat_at = self._clock.now() + (repeat_s or self._repeat_s)
+            for frame in self._decoder.feed(self._wire.receive(min(repeat_at, deadline))):
+                if frame[:2] == wanted:
+                    return frame
+            if self._clock.now() >= deadline:
+                return None
+
+    def _confirmed(self, kind: Kind, within_s: float = CONFIRM_S) -> tuple[int, ...]:
+        reply = self._ask(kind, self._clock.now() + within_s)
+        if reply is None:
+            raise self._silent()
+        self._silence.heard()
+        return self._layout.state.unpack(reply.body)
+
+    def _silent(self) -> PlantFault:
+        return PlantFault(f"the link on {self._wire.name} went silent")
+
+    def _require_sound(self, status: int) -> None:
+        for bit, cause in CAUSES.items():
+            if status & bit & ~self._forgiven:
+                raise PlantFault(cause)
+
+    def _require_same_boot(self, micros: int) -> None:
+        """A reboot restarts the counts too. While disarmed, only the board's clock gives it away."""
+        passed_s, waited_s = wrapped(micros - self._micros) / 1e6, self._clock.now() - self._heard_at
+        if waited_s < HALF_WRAP_S and not 0 <= passed_s <= 10 * waited_s + 10:
+            raise PlantFault("the board rebooted, and lost its counts. Did it reset, or its power dip?")
+
+    def _readings(self, micros: int, rest: list[int]) -> Readings:
+        counts, outputs = rest[: len(self._counts)], rest[len(self._counts) :]
+        self._time_s += wrapped(micros - self._micros) / 1e6
+        self._micros, self._heard_at = micros, self._clock.now()
+        self._counts = [old + wrapped(new - old) for old, new in zip(self._counts, counts, strict=True)]
+        values = np.array([self._counts]) * self._per_count - self._zero
+        in_force = np.array([outputs]) * self._signs * self._spec.per_output
+        return Readings(np.array([self._time_s]), np.array([counts]), values, in_force)

@@ -1,0 +1,1 @@
+"""Feetech and Dynamixel position servos on a shared bus."""

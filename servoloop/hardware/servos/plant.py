@@ -1,0 +1,190 @@
+"""A chain of Feetech or Dynamixel position servos, as a Plant."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from servoloop.core.arrays import Array
+from servoloop.core.errors import InputError
+from servoloop.core.plant import PlantFault, Readings
+from servoloop.core.spec import RobotSpec
+from servoloop.hardware.calibration.file import Calibration
+from servoloop.hardware.servos.bus import PROTOCOLS, SLOW_ADAPTER_S, ServoBus, Values
+from servoloop.hardware.servos.dynamixel import WATCHDOG_UNIT_MS
+from servoloop.hardware.servos.stop import eased, hold, is_driven, release
+from servoloop.hardware.servos.survey import (
+    ends,
+    fault,
+    labels,
+    limits,
+    model_number,
+    notes,
+    outside_limits,
+    problems,
+    strain,
+    survey,
+)
+from servoloop.hardware.silence import READ_SHARE, Silence
+from servoloop.hardware.wire import LATENCY_FIX, Wire
+from servoloop.system.clock import Clock
+
+STRAINED_READINGS = 3
+"""A servo's volts and temperature are single samples, and one may be a spike."""
+HOLD_SHARE = 0.5
+"""Of `max_lead`: what a stop leaves of a goal's lead. It is enough to bear a load, but ends a hard push."""
+TRIES = 5
+
+
+class ServoPlant:
+    """It writes nothing until `arm`. Lists of servos are in the order of the actuators."""
+
+    def __init__(
+        self,
+        spec: RobotSpec,
+        wire: Wire,
+        clock: Clock,
+        check: Callable[[], None] = lambda: None,
+        calibration: Calibration | None = None,
+    ) -> None:
+        """Look the servos over, and refuse any that is unfit. `check` may raise to give up waiting."""
+        self._spec, self._clock, self._names = spec, clock, labels(spec)
+        self._ids = list(self._names)
+        self._bus = bus = ServoBus(PROTOCOLS[spec.bus.kind], wire, clock, spec.bus.baud)
+        model_number(spec, bus.protocol)
+        try:
+            seen = survey(spec, bus, check)
+            if found := problems(spec, bus, seen, calibration):
+                raise InputError(found[0] + f" `doctor` lists {len(found) - 1} more." * (len(found) > 1))
+            self._require_speed()
+        except PlantFault as error:
+            raise InputError(str(error)) from error
+        joints = (calibration or Calibration.neutral(spec)).servos(spec)
+        self._zero_counts = np.array([each.zero_count for each in joints])
+        self._signs = np.array([each.sign for each in joints])
+        self._settings = seen.found
+        self._ends = self._reach = np.array([ends(seen.found[each.id], each) for each in joints])
+        self._leads = np.abs(np.array([each.max_lead for each in spec.actuators]) / spec.per_output)
+        self._by_sensor = np.argsort(spec.driven)
+        self._silence = Silence(clock, spec.period_s)
+        self._strained: Counter[int] = Counter()
+        self._gone: list[int] = []
+        self._engaged = self._armed = False
+        self._began_s, self._time_s = clock.now(), 0.0
+        self._heard_at = dict.fromkeys(self._ids, clock.now())
+        self.notes = notes(spec, seen, calibration)
+
+    def read(self) -> Readings | None:
+        asked_s = self._clock.now() - self._began_s
+        states = self._bus.states(self._ids, self._silence.deadline())
+        self._require_sound(states)
+        if len(states) < len(self._ids):
+            if self._silence.is_too_long():
+                raise self._silent()
+            return None
+        self._silence.heard()
+        self._time_s = max(asked_s, self._time_s + 1e-6)
+        ordered = [states[servo] for servo in self._ids]
+        counts = np.array([[each["position"] for each in ordered]])
+        goals = np.array([[each["goal" if is_driven(each) else "position"] for each in ordered]])
+        values, in_force = (
+            self._signs * (each - self._zero_counts) * self._spec.per_output for each in (counts, goals)
+        )
+        return Readings(np.array([self._time_s]), counts[:, self._by_sensor], values[:, self._by_sensor], in_force)
+
+    def write(self, commands: Array) -> None:
+        # A servo that was not heard may be restarting, and on Feetech a goal would turn its torque on, unseen.
+        if self._armed and not self._silence.has_begun:
+            goals = self._zero_counts + self._signs * self._spec.to_outputs(commands[0])
+            self._bus.write("goal", dict(zip(self._ids, np.clip(goals, *self._reach.T).tolist(), strict=True)))
+
+    def arm(self) -> None:
+        """A servo that is holding keeps its goal, or the arm would sag anew. A limp one takes up where it is."""
+        bus, states = self._bus, self._confirmed()
+        goals = {}
+        for servo, lead in zip(self._ids, self._leads, strict=True):
+            if trouble := outside_limits(self._settings[servo] | states[servo]):
+                raise PlantFault(f"{self._names[servo]} {trouble}")
+            lowest, highest = limits(self._settings[servo])
+            goals[servo] = min(max(eased(states[servo], round(lead)), lowest), highest)
+        # A joint that starts outside its calibrated range comes in at the Guard's pace.
+        start = np.array(list(goals.values()))
+        self._reach = np.column_stack([np.minimum(self._ends[:, 0], start), np.maximum(self._ends[:, 1], start)])
+        self._engaged = True
+        if "watchdog" in bus.protocol.registers:
+            self._set("watchdog", {servo: 0 for servo in self._ids if states[servo]["watchdog"]}, goals)
+        self._set("goal", goals)
+        self._set("torque", dict.fromkeys(self._ids, 1))
+        if "watchdog" in bus.protocol.registers:
+            self._set("watchdog", dict.fromkeys(self._ids, math.ceil(self._spec.bus.watchdog_ms / WATCHDOG_UNIT_MS)))
+        self._armed = True
+
+    def disarm(self) -> None:
+        self._armed = False
+        if not self._engaged:
+            return
+        if self._spec.bus.stop == "release":
+            unconfirmed = release(self._bus, self._ids)
+        else:
+            leads = (round(HOLD_SHARE * lead) for lead in self._leads)
+            unconfirmed = hold(self._bus, dict(zip(self._ids, leads, strict=True)))
+        self._engaged = bool(unconfirmed)
+        # The fault that named a silent servo has already said that it cannot be stopped.
+        if news := [self._names[servo] for servo in unconfirmed if servo not in self._gone]:
+            raise PlantFault(f"{news[0]} did not confirm the stop. Support the arm, and cut its power")
+
+    def shift_zero(self, values: Array) -> None:
+        self._zero_counts += self._signs * np.rint(values[self._spec.driven] / self._spec.per_output).astype(int)
+
+    def _set(self, name: str, values: dict[int, int], goals: dict[int, int] | None = None) -> None:
+        """Write a register until each servo shows it. Any `goals` follow at once, with no wait for a reply."""
+        for _ in range(TRIES):
+            if not values:
+                return
+            self._bus.write(name, values)
+            self._bus.write("goal", goals or {})
+            states = self._confirmed()
+            values = {servo: value for servo, value in values.items() if states[servo][name] != value}
+        if values:
+            raise PlantFault(f'{self._names[next(iter(values))]} will not take a write to its "{name}" register')
+
+    def _confirmed(self) -> dict[int, Values]:
+        states = self._bus.states(self._ids, self._clock.now() + self._bus.wire_s(len(self._ids)) + 2 * SLOW_ADAPTER_S)
+        self._require_sound(states)
+        if len(states) < len(self._ids):
+            raise self._silent()
+        self._silence.heard()
+        return states
+
+    def _require_speed(self) -> None:
+        bus, spec, clock = self._bus, self._spec, self._clock
+        wire_s, allowed_s, fastest_s = bus.wire_s(len(self._ids)), READ_SHARE * spec.period_s, math.inf
+        for _ in range(2 * TRIES):
+            asked_at = clock.now()
+            bus.states(self._ids, asked_at + wire_s + 2 * SLOW_ADAPTER_S)
+            if (fastest_s := min(fastest_s, clock.now() - asked_at)) < allowed_s:
+                return
+        raise InputError(
+            f"reading the servos takes {fastest_s * 1000:.1f} ms, too long for {spec.rate_hz:g} Hz. "
+            + ("Raise the baud rate." if wire_s > fastest_s / 2 else LATENCY_FIX)
+        )
+
+    def _require_sound(self, states: dict[int, Values]) -> None:
+        self._heard_at |= dict.fromkeys(states, self._clock.now())
+        for servo, state in states.items():
+            trouble, strained = fault(self._bus.protocol, state), strain(self._spec, state)
+            self._strained[servo] = self._strained[servo] + 1 if strained else 0
+            if not trouble and self._strained[servo] >= STRAINED_READINGS:
+                trouble = strained
+            if not trouble and self._armed and not is_driven(state):
+                trouble = "was stopped by its bus watchdog" if state["torque"] else "went limp unasked. Did it reboot?"
+            if trouble:
+                raise PlantFault(f"{self._names[servo]} {trouble}")
+
+    def _silent(self) -> PlantFault:
+        lately = self._clock.now() - 1.25 * self._spec.period_s
+        self._gone = [servo for servo in self._ids if self._heard_at[servo] < lately]
+        some = 0 < len(self._gone) < len(self._ids)
+        who = ", ".join(self._names[servo] for servo in self._gone) if some else f"the bus on {self._bus.name}"
+        return PlantFault(f"{who} went silent: a loose cable, lost power or a reboot. Torque may still be on")

@@ -1,0 +1,61 @@
+"""Stops the servos on a bus, for the loop and for the process that outlives it."""
+
+from collections.abc import Mapping, Sequence
+
+from servoloop.hardware.servos.bus import ServoBus, Values
+from servoloop.hardware.servos.dynamixel import WATCHDOG_FIRED
+from servoloop.hardware.servos.protocol import COUNTS
+
+CONFIRM_S = 0.08
+TRY_S = 0.025
+
+
+def is_driven(state: Values) -> bool:
+    """Whether the servo is carrying out its goal register. Once its watchdog has fired, it stays where it was."""
+    return bool(state["torque"]) and state.get("watchdog") != WATCHDOG_FIRED
+
+
+def eased(state: Values, lead: int) -> int:
+    """The goal in force, brought within `lead` counts of the joint."""
+    position = state["position"]
+    return min(max(state["goal"], position - lead), position + lead) if is_driven(state) else position
+
+
+def release(bus: ServoBus, ids: Sequence[int]) -> list[int]:
+    """Turn torque off. Returns the servos that did not confirm it."""
+    waiting, (try_s, give_up_at) = list(ids), _patience(bus, len(ids))
+    while True:
+        bus.write("torque", dict.fromkeys(waiting, 0))
+        states = bus.states(waiting, bus.clock.now() + try_s)
+        waiting = [servo for servo in waiting if servo not in states or states[servo]["torque"]]
+        if not waiting or bus.clock.now() >= give_up_at:
+            return waiting
+
+
+def hold(bus: ServoBus, leads: Mapping[int, int]) -> list[int]:
+    """Leave each servo a goal within its lead of where it is. Returns those that did not confirm it.
+
+    A limp servo is left limp: it may have shut itself down, and on Feetech a goal would turn it on again.
+    """
+    waiting, (try_s, give_up_at) = list(leads), _patience(bus, len(leads))
+    goals: dict[int, int] = {}
+    while True:
+        states = bus.states(waiting, bus.clock.now() + try_s)
+        driven = {servo: state for servo, state in states.items() if is_driven(state)}
+        goals = {servo: _within_turn(eased(state, leads[servo])) for servo, state in driven.items()} | goals
+        pushing = {servo: goals[servo] for servo, state in driven.items() if state["goal"] != goals[servo]}
+        watched = {servo: 0 for servo, state in driven.items() if state.get("watchdog") and servo not in pushing}
+        bus.write("goal", pushing)
+        bus.write("watchdog", watched)
+        waiting = [servo for servo in waiting if servo not in states or servo in pushing or servo in watched]
+        if not waiting or bus.clock.now() >= give_up_at:
+            return [servo for servo in waiting if servo not in watched]
+
+
+def _within_turn(count: int) -> int:
+    return min(max(count, 0), COUNTS - 1)
+
+
+def _patience(bus: ServoBus, servos: int) -> tuple[float, float]:
+    wire_s = bus.wire_s(servos)
+    return TRY_S + wire_s, bus.clock.now() + CONFIRM_S + 2 * wire_s

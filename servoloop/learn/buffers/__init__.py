@@ -1,0 +1,1 @@
+"""Where steps wait to be learned from."""

@@ -1,1 +1,0 @@
-"""The learner's side of fine-tuning on a robot."""

@@ -1,0 +1,1 @@
+"""The actor, the critics, and the scaling of their inputs."""

@@ -1,0 +1,119 @@
+"""The actor, which becomes the policy file, and V."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from servoloop.core.arrays import Array
+from servoloop.core.signature import PolicySignature
+from servoloop.export.graph import LOG_SPREAD_RANGE, OBS_CLIP
+from servoloop.learn.capture import Captured
+from servoloop.learn.networks.distributions import Categorical, Distribution, Gaussian
+from servoloop.learn.networks.normalise import RunningMoments
+from servoloop.learn.settings import Settings
+
+SPARSITY = 0.9
+OUTGROWN = 4.0
+"""The standard deviation, once normalised, beyond which much of an input would be lost to the clip."""
+
+
+def hidden_layers(inputs: int, widths: Sequence[int], kind: str) -> nn.Sequential:
+    """Each kind of layer comes with the initialisation that suits it."""
+    layers = nn.Sequential()
+    for fan_in, width in pairwise([inputs, *widths]):
+        layers.append(linear := nn.Linear(fan_in, width))
+        if kind == "relu":
+            layers.append(nn.ReLU())
+        elif kind == "tanh":
+            nn.init.orthogonal_(linear.weight, 2**0.5)
+            nn.init.zeros_(linear.bias)
+            layers.append(nn.Tanh())
+        else:
+            # Every unit keeps at least one input, however few there are.
+            dropped = torch.rand(width, fan_in).argsort(dim=1)[:, : min(int(SPARSITY * fan_in), fan_in - 1)]
+            linear.weight.data.scatter_(1, dropped, 0.0)
+            nn.init.zeros_(linear.bias)
+            layers.extend([nn.LayerNorm(width, elementwise_affine=False), nn.LeakyReLU()])
+    return layers
+
+
+class Actor(nn.Module):
+    """A Gaussian squashed by tanh, or a choice. It carries the normaliser, so that no export can leave that behind."""
+
+    obs_mean: Tensor
+    obs_scale: Tensor
+
+    def __init__(self, signature: PolicySignature, settings: Settings) -> None:
+        super().__init__()
+        self.register_buffer("obs_mean", torch.zeros(len(signature.observations)))
+        self.register_buffer("obs_scale", torch.ones(len(signature.observations)))
+        self.body = hidden_layers(len(signature.observations), settings.actor_widths, settings.layers)
+        self.head = nn.Linear(settings.actor_widths[-1], signature.choices or len(signature.actions))
+        self.log_spread: nn.Linear | nn.Parameter | None = None
+        if settings.spread is None and not signature.choices:
+            self.log_spread = nn.Linear(self.head.in_features, self.head.out_features)
+            return
+        self.head.weight.data *= 0.1
+        nn.init.zeros_(self.head.bias)
+        if settings.spread and not signature.choices:
+            self.log_spread = nn.Parameter(torch.full((len(signature.actions),), settings.spread).log())
+
+    @property
+    def device(self) -> torch.device:
+        return self.obs_mean.device
+
+    def track(self, moments: RunningMoments, loudness: Array | float = 1.0) -> None:
+        self.obs_mean.copy_(torch.from_numpy(moments.mean))
+        self.obs_scale.copy_(torch.from_numpy(moments.scale * loudness))
+
+    def track_outgrown(self, moments: RunningMoments) -> None:
+        """For a frozen normaliser: rescale only the inputs that were constant, or vary far more than they did."""
+        mean, scale = (torch.from_numpy(each).to(self.obs_scale) for each in (moments.mean, moments.scale))
+        outgrown = (self.obs_scale == 0) | (self.obs_scale > OUTGROWN * scale)
+        self.obs_mean[outgrown], self.obs_scale[outgrown] = mean[outgrown], scale[outgrown]
+
+    def normalise(self, obs: Array | Tensor) -> Tensor:
+        """The result is on the actor's device."""
+        return ((torch.as_tensor(obs, device=self.device) - self.obs_mean) * self.obs_scale).clamp(-OBS_CLIP, OBS_CLIP)
+
+    def greedy(self, obs: Array | Tensor) -> Tensor:
+        """The deterministic action for raw observations."""
+        output: Tensor = self.head(self.body(self.normalise(obs)))
+        return output.argmax(-1) if self.log_spread is None else torch.tanh(output)
+
+    def policy(self, normalised: Tensor) -> Distribution:
+        return self.distribution(self.body(normalised))
+
+    def noise(self, batch: int) -> Array:
+        """For `Distribution.given`."""
+        return (Categorical if self.log_spread is None else Gaussian).noise(batch, self.head.out_features).numpy()
+
+    def distribution(self, features: Tensor) -> Distribution:
+        output = self.head(features).float()
+        if self.log_spread is None:
+            return Categorical(output.log_softmax(-1))
+        log_spread = self.log_spread(features).float() if isinstance(self.log_spread, nn.Linear) else self.log_spread
+        return Gaussian(output, log_spread.clamp(*LOG_SPREAD_RANGE))
+
+
+class Sampler:
+    """Draws actions from an actor as it stands."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor, self._draw = actor, Captured(self._given, actor.device)
+
+    def act(self, obs: Array) -> list[Array]:
+        """The raw actions, those for the environments, and those for a Q critic."""
+        return [each.cpu().numpy().copy() for each in self._draw(obs, self._actor.noise(len(obs)))]
+
+    def _given(self, obs: Tensor, noise: Tensor) -> list[Tensor]:
+        policy = self._actor.policy(self._actor.normalise(obs))
+        raw = policy.given(noise)
+        return [raw, policy.action(raw), policy.encode(raw)]
+
+
+def value_network(inputs: int, widths: Sequence[int], kind: str) -> nn.Sequential:
+    """[..., inputs] to [...]. With no widths it is a head, for an actor's features."""
+    return nn.Sequential(*hidden_layers(inputs, widths, kind), nn.Linear([inputs, *widths][-1], 1), nn.Flatten(-2))

@@ -1,0 +1,1 @@
+"""Learning and simulating in several processes."""

@@ -1,0 +1,104 @@
+"""Environments in a process of their own, which steps them while the learner learns. That process loads no torch.
+
+The steps are just those that the learner's own process would take, so a run does not depend on its threads.
+"""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.format import open_memmap
+
+from servoloop.core.arrays import Array, State
+from servoloop.core.errors import InputError
+from servoloop.core.signature import PolicySignature
+from servoloop.core.target import Target
+from servoloop.learn.parallel.handover import hand_over, take_over
+from servoloop.learn.training.checkpoint import load_checkpoint, save_checkpoint
+from servoloop.sim.envs.batch_env import StepResult
+from servoloop.sim.evaluation import checked_step, make_batch
+from servoloop.system.child import POLL_S, Child, Parent, run_child
+from servoloop.system.signals import StopRequest
+
+STEP, SAVE, RESTORE = "step", "save", "restore"
+OUTCOME = tuple(each.name for each in fields(StepResult))
+
+
+class SubprocessEnv:
+    """The learner's end. Arrays pass through a mapped file, and orders through the child's standard streams."""
+
+    def __init__(self, target: Target, size: int, seed: int) -> None:
+        with tempfile.TemporaryDirectory() as errand:
+            hand_over(target, Path(errand))
+            self._child = Child("simulator", __name__, errand, str(size), str(seed))
+            try:
+                self._folder = Path(self._child.wait_until_ready(StopRequest()))
+            except InputError as error:
+                self._child.close(0.0)
+                raise InputError(
+                    f"the second core cannot make its own environments: {error} Name them as module:Env-v0, or use "
+                    "one thread."
+                ) from error
+        self.close = weakref.finalize(self, _end, self._child, self._folder)
+        self.signature = PolicySignature.model_validate_json((self._folder / "meaning").read_bytes())
+        self._shared = np.asarray(np.load(self._folder / "arrays", mmap_mode="r+"))
+        self.obs: Array = self._shared["obs"].copy()
+
+    def step(self, actions: Array, meanwhile: Callable[[], None]) -> StepResult:
+        self._shared["actions"] = actions
+        self._order(STEP, meanwhile)
+        return StepResult(*(self._shared[name].copy() for name in OUTCOME))
+
+    def state(self) -> State:
+        self._order(SAVE)
+        return load_checkpoint(self._folder / "state")
+
+    def restore(self, state: State) -> None:
+        save_checkpoint(self._folder / "state", state)
+        self._order(RESTORE)
+
+    def _order(self, order: str, meanwhile: Callable[[], None] = lambda: None) -> None:
+        self._child.send(order)
+        meanwhile()
+        while not self._child.hear(POLL_S):
+            self._child.check()
+        self.obs = self._shared["obs"].copy()
+
+
+def _end(child: Child, folder: Path) -> None:
+    child.close(2.0)
+    shutil.rmtree(folder, ignore_errors=True)  # The child does so itself, unless it was killed.
+
+
+def _serve(parent: Parent, errand: str, size: str, seed: str) -> None:
+    env = make_batch(take_over(Path(errand)), int(size), int(seed), practice=True)
+    obs = (np.float32, env.obs.shape[1:])
+    actions = (np.int64,) if env.signature.choices else (np.float64, (len(env.signature.actions),))
+    flags = [(name, bool) for name in ("terminated", "truncated", "success")]
+    layout = [("obs", *obs), ("next_obs", *obs), ("actions", *actions), ("reward", np.float64), *flags]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "meaning").write_text(env.signature.model_dump_json())
+        shared = np.asarray(open_memmap(folder / "arrays", "w+", np.dtype(layout), (int(size),)))
+        shared["obs"] = env.obs
+        parent.ready(name)
+        while (orders := parent.listen(None)) is not None:
+            for order in map(bytes.decode, orders):
+                if order == STEP:
+                    step = checked_step(env, shared["actions"].copy())
+                    for part in OUTCOME:
+                        shared[part] = getattr(step, part)
+                elif order == SAVE:
+                    save_checkpoint(folder / "state", env.state())
+                else:
+                    env.restore(load_checkpoint(folder / "state"))
+                shared["obs"] = env.obs
+                parent.say("done")
+
+
+if __name__ == "__main__":
+    run_child(_serve)

@@ -1,0 +1,1 @@
+"""System identification: fits a twin to a robot's recorded steps."""

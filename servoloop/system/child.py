@@ -1,0 +1,201 @@
+"""Helper processes that say when they are ready, say why they failed, and end when their parent does."""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from servoloop.core.errors import Fault, InputError, describe
+from servoloop.system.lines import Lines, readable
+from servoloop.system.signals import ENDING, StopRequest
+from servoloop.system.streams import forgiving_streams
+
+READY, FAILED = "ready ", "failed "
+POLL_S = 0.05
+PARENT_POLL_S = 0.01
+PARENT_VARIABLE = "SERVOLOOP_PARENT"
+"""Holds the parent's pid, and the descriptor on which it says that it is done."""
+
+
+class Killed(Fault):
+    """A child was ended from outside, as when memory runs out."""
+
+
+class Child:
+    """The parent's end. The child has a process group of its own, so that Ctrl-C reaches the parent alone, which first
+    stops the robot. It ends when the parent closes it, or dies.
+
+    Neither of those relies on a pipe being closed, because a process that the parent forks keeps the pipes open.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        module: str,
+        *arguments: str | Path,
+        environment: dict[str, str] | None = None,
+        shares: tuple[int, ...] = (),
+    ):
+        self.name = name
+        self._cause: str | None = None
+        self._is_starting = False
+        self._owner, self._done = os.getpid(), os.eventfd(0)
+        inherited = {"PYTHONPATH": os.pathsep.join(sys.path), PARENT_VARIABLE: f"{self._owner} {self._done}"}
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            process_group=0,
+            pass_fds=(self._done, *shares),
+            env={**os.environ, **inherited, **(environment or {})},
+        )
+        assert self.process.stdin and self.process.stdout
+        self.input, self._output = self.process.stdin, self.process.stdout
+        self._heard = Lines(self._output.fileno())
+        os.set_blocking(self.input.fileno(), False)
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a process that was forked from the one that started the child."""
+        return os.getpid() == self._owner
+
+    def wait_until_ready(self, stop: StopRequest) -> str:
+        """Return what the child has to tell. One that fails before this was given bad input."""
+        has_ended, self._is_starting = False, True
+        while (lines := self._heard.read(POLL_S)) == [] and not has_ended:
+            stop.check()
+            has_ended = self.process.poll() is not None
+        self._is_starting = False
+        line = lines[0].decode(errors="replace") if lines else f"the {self.name} died as it started."
+        if not line.startswith(READY):
+            raise InputError(line.removeprefix(FAILED))
+        return line.removeprefix(READY)
+
+    def hear(self, wait_s: float = 0.0) -> list[str]:
+        """What the child has said since it was last heard, less its last words, which `failure` gives."""
+        lines = [line.decode(errors="replace") for line in self._heard.read(wait_s) or []]
+        self._cause = next((line.removeprefix(FAILED) for line in lines if line.startswith(FAILED)), self._cause)
+        return [line for line in lines if not line.startswith(FAILED)]
+
+    def send(self, line: str) -> bool:
+        """Never waits. False if the child is gone, or so far behind that the pipe is full."""
+        data = f"{line}\n".encode()
+        try:
+            return self.input.write(data) == len(data)
+        except BrokenPipeError:
+            return False
+
+    def check(self) -> None:
+        """Raise if the child has ended. Never waits."""
+        if self.process.poll() is not None:
+            raise self.failure()
+
+    def failure(self) -> Fault:
+        if not self._output.closed:
+            self.hear()
+        code = self.process.returncode
+        kind = Killed if code < 0 else Fault
+        return kind(f"the {self.name} died: {self._cause or (f'signal {-code}' if code < 0 else f'exit code {code}')}")
+
+    def dismiss(self) -> None:
+        """Tell the child that no more will be sent. Never waits."""
+        if self.is_ours and not self.input.closed:
+            os.eventfd_write(self._done, 1)
+            self.input.close()
+            os.close(self._done)
+            self.process.send_signal(signal.SIGCONT)
+
+    def wait(self, patience_s: float) -> None:
+        """Until the child has ended. It is killed if that takes longer than `patience_s`."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience_s)
+        self.process.kill()
+        self.process.wait()
+
+    def close(self, patience_s: float) -> None:
+        """Let the child finish its work, and kill it if it takes longer than `patience_s`."""
+        if not self.is_ours or self._output.closed:
+            return
+        self.dismiss()
+        # One that was given up on as it started has nothing to finish, and may be stuck in a user's code.
+        self.wait(0.0 if self._is_starting else patience_s)
+        self.hear()
+        self._output.close()
+
+
+class Parent:
+    """The child's end."""
+
+    def __init__(self, has_duties: bool = False) -> None:
+        """Unless it `has_duties` from the start, a child whose parent goes before it is ready ends at once."""
+        self.pid, self._done = map(int, os.environ.pop(PARENT_VARIABLE).split())
+        self._heard = Lines(0)
+        # Whatever else prints, a user's task included, must not be taken for a message.
+        self.descriptor = os.dup(1)
+        """Where `say` writes."""
+        os.dup2(2, 1)
+        self._is_ready = False
+        if not has_duties:
+            threading.Thread(target=self._end_if_abandoned, daemon=True).start()
+
+    @property
+    def is_alive(self) -> bool:
+        """The kernel gives an orphan another parent."""
+        return os.getppid() == self.pid
+
+    @property
+    def is_done(self) -> bool:
+        """Whether it has dismissed this child, as opposed to dying."""
+        return bool(readable([self._done], 0))
+
+    def _end_if_abandoned(self) -> None:
+        """Until it is ready, a child has nothing to finish, and may be too busy to listen."""
+        while not self._is_ready and self.is_alive and not readable([self._done], POLL_S):
+            pass
+        if not self._is_ready:
+            os._exit(0)
+
+    def ready(self, message: str = "") -> None:
+        self._is_ready = True
+        self.say(f"{READY}{message}")
+
+    def say(self, line: str) -> None:
+        with suppress(BrokenPipeError):
+            os.write(self.descriptor, f"{line}\n".encode())
+
+    def listen(self, wait_s: float | None) -> list[bytes] | None:
+        """The whole lines that have arrived, or None once the parent is done or dead."""
+        until = math.inf if wait_s is None else time.monotonic() + wait_s
+        while True:
+            was_alive = self.is_alive  # Asked first, so that all that it wrote before it died is still read.
+            waiting = readable([0, self._done], min(until - time.monotonic(), PARENT_POLL_S))
+            if 0 in waiting:
+                return self._heard.read(0)
+            if waiting or not was_alive:
+                return self._heard.read(0) or None
+            if time.monotonic() >= until:
+                return []
+
+
+def run_child(work: Callable[..., None], has_duties: bool = False) -> NoReturn:
+    """Call `work(parent, *arguments)`, and hand a failure to the parent as one line."""
+    # A service manager signals every process at once. The children must outlast the parent's safe stop.
+    # A terminal may also send SIGTTOU, which would suspend a child for writing to it.
+    for number in (*ENDING, signal.SIGTTOU):
+        signal.signal(number, signal.SIG_IGN)
+    parent = Parent(has_duties)
+    try:
+        with forgiving_streams():
+            work(parent, *sys.argv[1:])
+    except Exception as error:
+        parent.say(FAILED + " ".join(describe(error).split())[:2000])
+        os._exit(1)  # No clean-up: SQLite would try to write to the disk that has just filled.
+    sys.exit(0)

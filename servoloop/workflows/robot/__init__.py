@@ -1,0 +1,1 @@
+"""The commands that open a robot's port."""

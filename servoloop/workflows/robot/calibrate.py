@@ -1,0 +1,58 @@
+"""`calibrate`."""
+
+import os
+import select
+import sys
+import termios
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from servoloop.core.errors import InputError, refusal
+from servoloop.core.spec import SERVO_BUSES
+from servoloop.hardware.buses import BUILT_IN, require_bus
+from servoloop.hardware.calibration.guide import Guide
+from servoloop.robots import find_robot
+from servoloop.system.files import require_new, write_atomically
+from servoloop.system.realtime import real_time_priority
+from servoloop.workflows.session.session import Session, confirm, is_emulator, session
+
+DEFAULT_FILE = "calibration.json"
+POLL_S = 0.02
+
+
+def run_calibrate(name: str | Path, port: str, out: str | Path | None, yes: bool) -> dict[str, Any]:
+    robot, path = find_robot(name), Path(DEFAULT_FILE if out is None else out)
+    kind = robot.spec.bus.kind
+    require_bus(kind)
+    if kind not in BUILT_IN:
+        raise InputError(f'`calibrate` does not know the "{kind}" bus. Its own package sets zeros and signs.')
+    require_new(path)
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"cannot write into {path.parent}. Choose another --out.")
+    # Nothing drives a servo arm here, and it goes limp only once the operator has taken its weight.
+    confirm(port, yes or kind in SERVO_BUSES)
+    attended = bool(sys.stdin and sys.stdin.isatty()) and not is_emulator(port)
+    with session(robot, lambda _: {"calibration": None, "problems": []}) as opened:
+        ask = partial(_ask, opened) if attended else None
+        guide = Guide(robot.spec, opened.open_wire(port), opened.clock, opened.stop.check, ask, opened.watch)
+        with real_time_priority():
+            calibration = guide.run()
+    result = {"calibration": None, "notes": guide.notes, "problems": guide.problems}
+    if calibration is None:
+        raise refusal(result)
+    require_new(path)  # Minutes may have passed.
+    write_atomically(path, calibration.to_json())
+    return result | {"calibration": str(path)}
+
+
+def _ask(opened: Session, instruction: str, meanwhile: Callable[[], object]) -> None:
+    # An Enter that was pressed twice must not answer the next question, which may drop the arm or start a motor.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    opened.status.say(f"{instruction}. Then press Enter.")
+    while not select.select([sys.stdin], [], [], POLL_S)[0]:
+        opened.stop.check()
+        meanwhile()
+    if not os.read(sys.stdin.fileno(), 4096):
+        raise InputError("the input ended before the calibration did, so nothing was written.")

@@ -1,0 +1,1 @@
+"""What surrounds the loop while a command has the robot."""

@@ -1,0 +1,143 @@
+"""The process in which the loop runs for `running` and RealRobotEnv, where the user's program cannot delay it."""
+
+import json
+import os
+import signal
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from servoloop.controller.loop import Loop
+from servoloop.controller.stepped_episode import SteppedEpisode
+from servoloop.core.arrays import Array
+from servoloop.core.errors import Fault, ServoloopError
+from servoloop.core.target import Target
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.recording import LogRow, Phase
+from servoloop.formats.run import Run
+from servoloop.robots import find_target
+from servoloop.system import hard_exit
+from servoloop.system.child import Parent, run_child
+from servoloop.system.files import write_atomically
+from servoloop.system.mailbox import Mailbox
+from servoloop.system.signal_log import SignalReader
+from servoloop.workflows.session.background import Opening
+from servoloop.workflows.session.session import Session, session
+from servoloop.workflows.targets import load_for_robot
+
+
+class Program:
+    """The user's program, as the loop sees it."""
+
+    def __init__(self, parent: Parent, signals: int) -> None:
+        self._parent, self._signals = parent, SignalReader(signals)
+        self._stat = os.open(f"/proc/{parent.pid}/stat", os.O_RDONLY)
+        self.orders: deque[dict[str, Any]] = deque()
+        self.is_leaving = False
+
+    def tell(self, **message: Any) -> None:
+        """The loop says only one thing to each order, so the pipe never fills."""
+        self._parent.say(json.dumps(message))
+
+    def listen(self, wait_s: float = 0.0) -> None:
+        lines = self._parent.listen(wait_s)
+        self.orders.extend(map(json.loads, lines or []))
+        self.is_leaving = lines is None and self._parent.is_done
+        if lines is None and not (self.is_leaving and self._parent.is_alive):
+            raise Fault("the program ended without closing the robot")
+
+    def check(self, opened: Session) -> None:
+        """A program that cannot act on what the robot does must not leave it moving."""
+        opened.stop.number = opened.stop.number or self._signals.stopping_signal()
+        opened.stop.check()
+        self.listen()
+        if self._is_suspended():
+            opened.stop.check()  # Ctrl-Z reaches both processes.
+            raise Fault("the program was suspended, so the robot was stopped")
+        if opened.loop and self.is_leaving:
+            opened.loop.leaving = True
+
+    def _is_suspended(self) -> bool:
+        try:
+            return os.pread(self._stat, 256, 0).rpartition(b") ")[2].startswith(b"T")
+        except ProcessLookupError:
+            return False
+
+
+def serve(parent: Parent, opening_json: str) -> None:
+    opening, policy = Opening.model_validate_json(opening_json), None
+    program = Program(parent, opening.descriptors["signals"])
+    given = opening.target.given() if opening.target else None
+    if opening.policy is not None:
+        policy, target, _ = load_for_robot(Path(opening.policy), given)
+    else:
+        target = find_target(given or "")
+    hard_exit.result_descriptor = parent.descriptor
+    parent.ready()
+    try:
+        while not (program.orders or program.is_leaving):
+            program.listen(1.0)
+        if program.orders:
+            program.orders.popleft()
+            _run_session(program, opening, target, policy, os.getpgid(parent.pid))
+    except ServoloopError as error:
+        program.tell(**error.result, error=str(error), code=error.exit_code)
+    else:
+        program.tell(error=None)
+
+
+def _run_session(program: Program, opening: Opening, target: Target, policy: Policy | None, group: int) -> None:
+    assert target.robot
+    with session(target.robot, lambda opened: opened.timing()) as opened:
+        # In the program's process group, Ctrl-C and Ctrl-Z come straight here, whatever the program makes of them.
+        with suppress(OSError):
+            os.setpgid(0, group)
+        opened.checks.append(lambda: program.check(opened))
+        opened.connect(opening.port, opening.calibration)
+        run = Run.create(Path(opening.out), "deploy", target, {"port": opening.port})
+        if policy:
+            write_atomically(run.policy, policy.data)
+        opened.record_into(run, is_new=True)
+        loop = opened.take_control()
+        loop.leaving = program.is_leaving
+        program.tell(opened=True)
+        if policy:
+            _drive(opened, loop, policy, opening)
+        else:
+            _serve_episodes(opened, loop, program)
+
+
+def _drive(opened: Session, loop: Loop, policy: Policy, opening: Opening) -> None:
+    goals, state = Mailbox(opening.descriptors["goal"]), Mailbox(opening.descriptors["state"])
+    reached: list[float] | None = None
+
+    def note_goal_reached(row: LogRow, _obs: Array) -> None:
+        nonlocal reached
+        reached = row.goal if loop.on_target and not row.ended else None
+
+    def exchange() -> None:
+        loop.goal = np.array(goals.newest() or opening.goal)
+        if loop.ticks.steps:
+            state.put({"values": loop.ticks.readings.values[0].tolist(), "reached": reached})
+
+    opened.checks.append(exchange)
+    loop.endless = True
+    if loop.episode(policy.act, Phase.POLICY, policy.manifest.version, watch=note_goal_reached):
+        raise Fault(f"{opened.robot.spec.name} left its task's range, and was brought to rest")
+
+
+def _serve_episodes(opened: Session, loop: Loop, program: Program) -> None:
+    while True:
+        loop.ticks.rest(until=lambda: bool(program.orders) or program.is_leaving)
+        if program.is_leaving:
+            return
+        if "seed" in (order := program.orders.popleft()):  # Any other is an action that came too late.
+            SteppedEpisode(loop, opened.robot, opened.clock, program, order["episode"]).play(order["seed"])
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Once the session is over, there is still its end to report.
+    run_child(serve)
