@@ -22,8 +22,8 @@ from servoloop.emulator.board import Board
 from servoloop.emulator.line import Line, Lockstep
 from servoloop.emulator.preset import load_preset
 from servoloop.formats.log import Log, summarise
+from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import Phase
 from servoloop.hardware.link.plant import LinkPlant
 
 EPISODES = 10

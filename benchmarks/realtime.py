@@ -21,8 +21,8 @@ from servoloop.controller.loop import Loop
 from servoloop.controller.recorder import Recorder
 from servoloop.emulator.line import Lockstep, build_line
 from servoloop.emulator.preset import Preset
+from servoloop.formats.log_row import Phase, columns
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import Phase, columns
 from servoloop.hardware.link.plant import LinkPlant
 from servoloop.robots import find_robot
 from servoloop.system.clock import WallClock

@@ -20,7 +20,7 @@ from servoloop.finetune.selector import Outcome, PolicySelector
 from servoloop.finetune.settings import FinetuneSettings
 from servoloop.finetune.strategies.twin import GATE_EPISODES, TwinScore
 from servoloop.formats.log import Episode
-from servoloop.formats.recording import Phase
+from servoloop.formats.log_row import Phase
 from servoloop.robots import find_robot
 
 EPISODE_S = 9.0

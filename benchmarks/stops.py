@@ -23,8 +23,8 @@ from servoloop.core.errors import Fault, Interrupted
 from servoloop.emulator.board import Board
 from servoloop.emulator.line import Line, Lockstep
 from servoloop.emulator.preset import Preset, load_preset
+from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import Phase
 from servoloop.hardware.link.plant import LinkPlant
 from servoloop.robots import find_robot
 

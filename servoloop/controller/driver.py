@@ -10,8 +10,8 @@ from servoloop.controller.explore import Explorer
 from servoloop.controller.loop import Loop
 from servoloop.core.validation import Table
 from servoloop.formats.log import Episode
+from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import Phase
 
 
 class Play(Table):

@@ -8,7 +8,7 @@ import numpy as np
 from servoloop.controller.preflight.start_pose import ResetProgress, describe_readings, explain_unready, unready_sensors
 from servoloop.controller.preflight.wiring_check import Held, WiringCheck
 from servoloop.controller.stopping.braking import longest_brake_s
-from servoloop.controller.ticks import THE_ROBOT, Ticks
+from servoloop.controller.ticks import THE_ROBOT, TickRunner
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault
 from servoloop.core.history import History
@@ -16,7 +16,7 @@ from servoloop.core.plant import Plant
 from servoloop.core.robot import Robot
 from servoloop.core.spec import SERVO_BUSES
 from servoloop.formats.log import Episode
-from servoloop.formats.recording import Ending, LogRow, Phase
+from servoloop.formats.log_row import Ending, LogRow, Phase
 from servoloop.system.clock import Clock
 from servoloop.system.realtime import no_collection
 
@@ -38,8 +38,8 @@ class Loop:
     def __init__(
         self, robot: Robot, plant: Plant, clock: Clock, record: Callable[[LogRow], None], check: Callable[[], None]
     ) -> None:
-        """`record` and `check` are as `Ticks` takes them."""
-        self.ticks = Ticks(robot, plant, clock, record, check)
+        """`record` and `check` are as `TickRunner` takes them."""
+        self.ticks = TickRunner(robot, plant, clock, record, check)
         self._spec, self._task, self._clock, self._stepper = robot.spec, robot.task, clock, self.ticks.stepper
         self._robot = robot
         self._servos_hold = robot.spec.bus.kind in SERVO_BUSES and robot.spec.bus.stop == "hold"

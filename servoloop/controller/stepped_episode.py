@@ -8,7 +8,7 @@ import numpy as np
 from servoloop.controller.loop import Loop
 from servoloop.core.arrays import Array
 from servoloop.core.robot import Robot
-from servoloop.formats.recording import Ending, LogRow, Phase
+from servoloop.formats.log_row import Ending, LogRow, Phase
 from servoloop.system.clock import Clock
 
 ANSWER_SHARE = 0.5

@@ -9,11 +9,11 @@ from servoloop.controller.stopping.braking import longest_brake_s, plan_braking
 from servoloop.controller.trace import Trace
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault, describe
-from servoloop.core.guard import Trip
+from servoloop.core.guard.limit import Trip
 from servoloop.core.plant import Plant, PlantFault, Readings
 from servoloop.core.robot import Robot
 from servoloop.core.stepper import Stepper
-from servoloop.formats.recording import Ending, LogRow, Phase
+from servoloop.formats.log_row import Ending, LogRow, Phase
 from servoloop.system.clock import Clock
 from servoloop.system.realtime import Ticker
 
@@ -22,7 +22,7 @@ BRAKE_S = 0.14
 THE_ROBOT = np.ones(1, dtype=bool)
 
 
-class Ticks:
+class TickRunner:
     """`record` gets each tick's LogRow and must neither wait nor raise. `check` runs each tick, and raises to stop."""
 
     def __init__(

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from servoloop.core.arrays import Array, Mask, State
-from servoloop.core.guard import Guard, Trip
+from servoloop.core.guard import Guard
+from servoloop.core.guard.limit import Trip
 from servoloop.core.history import History
 from servoloop.core.plant import Readings
 from servoloop.core.robot import Robot

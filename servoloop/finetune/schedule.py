@@ -16,8 +16,8 @@ from servoloop.finetune.selection_file import SelectionFile
 from servoloop.finetune.selector import PolicySelector
 from servoloop.finetune.settings import FinetuneSettings
 from servoloop.formats.log import Episode
+from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import Phase
 from servoloop.formats.run import Run
 from servoloop.system.files import write_atomically
 

@@ -7,8 +7,8 @@ from statistics import fmean
 
 from servoloop.finetune.evidence import Forecast, TrialStats
 from servoloop.formats.log import Episode
+from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import Phase
 
 TWIN_ODDS = 3.0
 """Before any trial, the twin is taken to be wrong one time in four."""

@@ -14,7 +14,9 @@ from servoloop.core.errors import Fault, InputError
 from servoloop.core.robot import Robot
 from servoloop.core.spec import RobotSpec
 from servoloop.core.statistics import success_interval
-from servoloop.formats.recording import Ending, Phase, Recording, Transitions
+from servoloop.formats.log_row import Ending, Phase
+from servoloop.formats.recording import Recording
+from servoloop.formats.transitions import Transitions, find_transitions
 from servoloop.system.files import replacing, write_atomically
 from servoloop.system.followed_folder import FollowedFolder
 from servoloop.system.notices import warn
@@ -189,7 +191,7 @@ class Log:
         """All of them, in parts, so that memory stays small. The last of each part counts as cut."""
         reach = robot.spec.episode.history
         for first in range(1, self.count() + 1, PART_ROWS):
-            yield self.steps(first - reach, PART_ROWS + 1 + min(reach, first - 1)).transitions(robot)
+            yield find_transitions(self.steps(first - reach, PART_ROWS + 1 + min(reach, first - 1)), robot)
 
     def last_acting_episode(self) -> int | None:
         """The last that ran to its end or, failing that, in which a policy acted at all."""

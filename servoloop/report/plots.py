@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from servoloop.core.robot import Robot
 from servoloop.formats.log import Episode
-from servoloop.formats.recording import Phase, Recording
+from servoloop.formats.log_row import Phase
+from servoloop.formats.recording import Recording
 from servoloop.sysid.windows import Replayed
 
 WIDTH = 10.0

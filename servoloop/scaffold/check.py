@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from servoloop.core.channels import Actuator
 from servoloop.core.errors import ServoloopError
 from servoloop.core.robot import SPEC_FILE, Robot
+from servoloop.core.spec.channels import Actuator
 from servoloop.hardware.buses import require_bus, tick_wire_s
 from servoloop.scaffold.inference import CHANNELS
 from servoloop.scaffold.rehearsal import rehearsal_problems

@@ -10,8 +10,8 @@ import numpy as np
 
 from servoloop.controller.preflight.wiring_check import MARGIN_SHARE
 from servoloop.core.arrays import Array
-from servoloop.core.channels import GENTLE_SHARE
 from servoloop.core.spec import SERVO_BUSES
+from servoloop.core.spec.channels import GENTLE_SHARE
 from servoloop.scaffold.completion import HINGE, SLIDE, complete, inertias, joint_of, stop_loads
 from servoloop.scaffold.model_import import Imported
 

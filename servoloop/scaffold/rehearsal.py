@@ -9,11 +9,11 @@ from servoloop.controller.loop import Act, Loop
 from servoloop.controller.preflight.start_pose import explain_unready
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault
-from servoloop.core.guard import Trip
+from servoloop.core.guard.limit import Trip
 from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.emulator.direct import DirectPlant
 from servoloop.emulator.preset import Preset
-from servoloop.formats.recording import LogRow, Phase
+from servoloop.formats.log_row import LogRow, Phase
 
 ACTING_S = 2.0
 COASTING_S = 2.0

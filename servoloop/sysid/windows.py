@@ -6,7 +6,8 @@ import numpy as np
 
 from servoloop.core.arrays import Array
 from servoloop.core.robot import Robot
-from servoloop.formats.recording import Phase, Recording
+from servoloop.formats.log_row import Phase
+from servoloop.formats.recording import Recording
 from servoloop.sim.model import Model
 from servoloop.sim.parameters import find_parameters, make_rigs
 from servoloop.sim.physics import Physics, depth_for

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 
 from servoloop.core.arrays import Array
 from servoloop.core.errors import InputError
-from servoloop.formats.recording import Ending
+from servoloop.formats.log_row import Ending
 from servoloop.robots import BUNDLED, find_robot
 from servoloop.system.child import POLL_S
 from servoloop.workflows.session.background import Background

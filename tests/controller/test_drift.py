@@ -8,7 +8,7 @@ import pytest
 
 from servoloop.controller.drift import DriftDetector
 from servoloop.formats.log import Episode
-from servoloop.formats.recording import Phase
+from servoloop.formats.log_row import Phase
 
 
 def alarms(successes, returns=None):

@@ -10,7 +10,7 @@ from servoloop.core.errors import Fault, InputError, Interrupted
 from servoloop.core.plant import PlantFault
 from servoloop.core.robot import Robot
 from servoloop.emulator.preset import load_preset
-from servoloop.formats.recording import Ending, Phase
+from servoloop.formats.log_row import Ending, Phase
 from servoloop.hardware.link.frames import Kind, Status
 from tests.support.commands import edit
 from tests.support.rigs import Bench

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from servoloop.controller.stepped_episode import SteppedEpisode
+from servoloop.formats.transitions import find_transitions
 from servoloop.hardware.link.frames import Kind
 from tests.support.arms import arm, wait
 from tests.support.rigs import Bench
@@ -41,7 +42,7 @@ class Scripted:
 def test_a_prompt_learner_gets_every_step_as_the_log_has_it(furuta):
     bench = Bench(furuta)
     learner = Scripted(bench)
-    logged = bench.steps().transitions(furuta)
+    logged = find_transitions(bench.steps(), furuta)
     assert len(learner.true_steps) == 12
     np.testing.assert_allclose([step["obs"] for step in learner.true_steps], logged.next_obs[:12], atol=1e-5)
 
@@ -79,7 +80,7 @@ def test_the_robot_waits_at_its_start_for_the_first_action(furuta, kind, thinkin
     bench = Bench(robot, start={"pendulum": 0.6, "arm": 0.5} if kind == "link" else {})
     learner = Scripted(bench, delay_s=lambda step: thinking_s * (step == 0))
     first = next(row for row in bench.rows if row.proposed[0] == 0.5)
-    logged = bench.steps().transitions(robot)
+    logged = find_transitions(bench.steps(), robot)
     acted_on = logged.obs[logged.proposed[:, 0] == 0.5][0]
     assert (len(learner.true_steps), first.episode) == (12, armings)
     np.testing.assert_allclose(learner.told[0]["obs"][:3], acted_on[:3], atol=0.012)

@@ -13,7 +13,7 @@ from servoloop.core.errors import Fault, Interrupted
 from servoloop.core.robot import Robot
 from servoloop.emulator.direct import DirectPlant
 from servoloop.emulator.preset import Preset
-from servoloop.formats.recording import Phase
+from servoloop.formats.log_row import Phase
 from tests.support.commands import edit
 from tests.support.rigs import Bench
 

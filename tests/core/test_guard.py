@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from servoloop.controller.loop import Loop
-from servoloop.core.guard import Guard, Trip
+from servoloop.core.guard import Guard
+from servoloop.core.guard.limit import Trip
 from servoloop.core.history import History
 from servoloop.core.plant import Readings
 from servoloop.core.robot import Robot

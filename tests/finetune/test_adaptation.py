@@ -23,9 +23,10 @@ from servoloop.finetune.settings import FinetuneSettings
 from servoloop.finetune.strategies.adaptation import Adaptation
 from servoloop.finetune.strategies.twin import GATE_EPISODES, GATE_RATE, TwinTrainer, real_share
 from servoloop.formats.log import Episode, LogWriter
+from servoloop.formats.log_row import Phase, columns
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import Phase, columns
 from servoloop.formats.run import Run
+from servoloop.formats.transitions import find_transitions
 from servoloop.robots import find_target
 from tests.support.commands import edit
 from tests.support.rigs import Bench
@@ -141,7 +142,7 @@ def test_steps_reach_replay_once_each_however_they_arrive_and_a_roll_back_restor
     tuning.bench.episode(policy.act)
     while tuning.written < len(tuning.bench.rows):
         tuning.commit(7)
-    whole, stored = tuning.bench.steps().transitions(furuta), tuning.adaptation.real.state()
+    whole, stored = find_transitions(tuning.bench.steps(), furuta), tuning.adaptation.real.state()
     np.testing.assert_array_equal(stored["obs"], whole.obs)
     np.testing.assert_array_equal(stored["cut"], whole.cut)
     np.testing.assert_allclose(5 * stored["action"], whole.proposed, atol=1e-6)
@@ -255,6 +256,6 @@ def test_from_scratch_needs_no_model(furuta, folder):
     tuning.bench.loop.episode(Explorer(start, 1.0, 0.02, np.random.default_rng(0)), Phase.EXPLORE, 0)
     tuning.commit()
     assert all(tuning.adaptation.replay_once() for _ in range(4))
-    seen = tuning.bench.steps().transitions(furuta).obs
+    seen = find_transitions(tuning.bench.steps(), furuta).obs
     np.testing.assert_allclose(tuning.adaptation.training.learner.actor.obs_mean, seen.mean(axis=0), atol=1e-4)
     assert not np.array_equal(tuning.newest().act(seen), start.act(seen))

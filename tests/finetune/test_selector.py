@@ -14,7 +14,7 @@ from servoloop.finetune.selector import PolicySelector
 from servoloop.finetune.settings import FinetuneSettings
 from servoloop.finetune.summary import summarise_selection
 from servoloop.formats.log import Episode
-from servoloop.formats.recording import Phase
+from servoloop.formats.log_row import Phase
 from servoloop.robots import find_robot
 
 START, CANDIDATE, LATER = (SimpleNamespace(manifest=SimpleNamespace(version=version)) for version in range(3))

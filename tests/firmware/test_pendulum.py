@@ -12,7 +12,7 @@ from servoloop.emulator.board import Board
 from servoloop.emulator.line import Line, Lockstep
 from servoloop.emulator.preset import LinkFaults, Preset
 from servoloop.emulator.server import PtyServer
-from servoloop.formats.recording import Phase
+from servoloop.formats.log_row import Phase
 from servoloop.hardware.link.plant import LinkPlant
 from servoloop.system.realtime import real_time_priority
 from tests.firmware.pendulum import Pendulum

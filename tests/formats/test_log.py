@@ -6,7 +6,7 @@ import pytest
 
 from servoloop.core.errors import Fault, InputError
 from servoloop.formats.log import Log, LogWriter
-from servoloop.formats.recording import columns
+from servoloop.formats.log_row import columns
 from servoloop.system.files import replacing, write_atomically
 from tests.support.rigs import Bench
 

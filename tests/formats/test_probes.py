@@ -18,6 +18,7 @@ from servoloop.formats.policy.file import Policy
 from servoloop.formats.policy.probes import Probes
 from servoloop.formats.policy.ranges import observe_difference, range_histories
 from servoloop.formats.policy.visits import Visits
+from servoloop.formats.transitions import find_transitions
 from servoloop.learn.algorithms import resolve_settings
 from servoloop.learn.training.loop import Training
 from servoloop.robots import BUNDLED, find_robot, find_target
@@ -191,7 +192,7 @@ def test_a_learner_on_the_robot_exports_the_states_in_its_log(folder, furuta, si
     training = Training(target, resolve_settings(target, None, {}), simulates)
     changed, weights = changed_where(folder, "h.command('motor') == 0.625"), training.learner.actor.state_dict()
     Policy(training.export(weights).data, "").require(changed)
-    training.note_real(bench.steps().transitions(furuta).history)
+    training.note_real(find_transitions(bench.steps(), furuta).history)
     with pytest.raises(InputError, match='computes "arm" differently'):
         Policy(training.export(weights).data, "").require(changed)
 

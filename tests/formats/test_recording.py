@@ -5,7 +5,8 @@ from servoloop import workflows
 from servoloop.core.guard import Guard
 from servoloop.core.history import History
 from servoloop.core.robot import Robot
-from servoloop.formats.recording import Phase
+from servoloop.formats.log_row import Phase
+from servoloop.formats.transitions import find_transitions
 from servoloop.hardware.link.frames import Kind
 from servoloop.sim.envs.robot_batch import RobotBatch
 from tests.support.commands import edit
@@ -16,7 +17,7 @@ from tests.support.runs import recorded
 def test_the_log_gives_back_just_what_the_policy_saw_and_earned(furuta, policy):
     bench, seen = Bench(furuta), []
     episodes = [bench.episode(lambda obs: seen.append(obs[0]) or policy.act(obs)) for _ in range(2)]
-    found = bench.steps().transitions(furuta)
+    found = find_transitions(bench.steps(), furuta)
     np.testing.assert_array_equal(found.obs, seen)
     np.testing.assert_allclose(found.reward.reshape(2, 300).sum(axis=1), [each.total_reward for each in episodes])
     np.testing.assert_array_equal(found.next_obs[:-1][~found.cut[:-1]], found.obs[1:][~found.cut[:-1]])
@@ -29,7 +30,7 @@ def test_no_transition_spans_a_dropped_tick_a_lost_write_or_a_reset(furuta, poli
     lost = {(Kind.READ, 100), (Kind.WRITE, 200)}
     bench.board.ignore = lambda frame: (frame.kind, bench.loop.ticks.ticker.tick) in lost
     bench.episode(policy.act)
-    found = bench.steps().transitions(furuta)
+    found = find_transitions(bench.steps(), furuta)
     rows = [bench.rows[number - 1] for number in found.row]
     assert {row.phase for row in rows} == {Phase.POLICY}
     first = next(row.tick for row in bench.rows if row.phase == Phase.POLICY)
@@ -47,7 +48,7 @@ def test_no_transition_holds_one_of_several_lost_writes(furuta, ticks):
     bench = Bench(furuta)
     bench.board.ignore = lambda frame: frame.kind == Kind.WRITE and bench.loop.ticks.ticker.tick in ticks
     bench.episode(wobble, act_within_s=4.0)
-    used = {bench.rows[number - 1].tick for number in bench.steps().transitions(furuta).row}
+    used = {bench.rows[number - 1].tick for number in find_transitions(bench.steps(), furuta).row}
     assert {row.tick for row in bench.rows if row.phase == Phase.POLICY} - used == ticks
 
 
@@ -55,11 +56,11 @@ def test_no_transition_holds_one_of_several_lost_writes(furuta, ticks):
 def test_a_board_that_limits_its_outputs_or_reports_none_loses_no_steps(furuta, limit):
     bench = Bench(furuta)
     bench.episode(lambda obs: np.array([[4.0]]), act_within_s=4.0)
-    before = len(bench.steps().transitions(furuta).row)
+    before = len(find_transitions(bench.steps(), furuta).row)
     for row in bench.rows:
         row.in_force = np.clip(row.in_force, -limit, limit).tolist()
     assert sum(row.in_force == [limit] for row in bench.rows) > 3
-    assert len(bench.steps().transitions(furuta).row) == before
+    assert len(find_transitions(bench.steps(), furuta).row) == before
 
 
 def test_no_transition_or_dataset_episode_spans_a_change_of_goal(folder, monkeypatch):
@@ -76,7 +77,7 @@ def test_no_transition_or_dataset_episode_spans_a_change_of_goal(folder, monkeyp
         return np.zeros((1, 1))
 
     bench.episode(act)
-    found = bench.steps().transitions(bench.robot)
+    found = find_transitions(bench.steps(), bench.robot)
     assert found.obs[:, 0].tolist() == found.next_obs[:, 0].tolist() == [1] * 100 + [2] + [3] * 199
     assert np.flatnonzero(found.cut).tolist() == [99, 100, 299]
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(folder.parent / "datasets"))
@@ -89,7 +90,7 @@ def test_no_transition_goes_on_from_where_todays_task_ends(folder, furuta):
     bench = Bench(furuta)
     bench.episode(lambda obs: np.array([[2.0]]), act_within_s=4.0)
     edit(folder / "task.py", "ARM_RANGE = 2.4", "ARM_RANGE = 0.8")
-    found = bench.steps().transitions(Robot.load(folder))
+    found = find_transitions(bench.steps(), Robot.load(folder))
     assert found.terminated.any()
     assert found.cut[found.terminated].all()
     assert np.abs(found.obs[:, 0]).max() <= 0.8
@@ -100,7 +101,7 @@ def test_a_board_that_reports_its_outputs_late_loses_no_steps(furuta, policy):
     bench.episode(policy.act)
     for row, earlier in zip(bench.rows[:0:-1], bench.rows[-2::-1], strict=True):
         row.in_force = earlier.in_force
-    assert len(bench.steps().transitions(furuta).row) >= 298
+    assert len(find_transitions(bench.steps(), furuta).row) >= 298
 
 
 def test_both_actions_are_recorded_and_simulation_puts_the_same_guard_between_them(furuta):
@@ -109,7 +110,7 @@ def test_both_actions_are_recorded_and_simulation_puts_the_same_guard_between_th
     rows = [row for row in bench.rows if row.phase == Phase.POLICY]
     assert {row.proposed[0] for row in rows} == {4.0}
     assert min(row.applied[0] for row in rows) < 0
-    assert (bench.steps().transitions(furuta).proposed == 4.0).all()
+    assert (find_transitions(bench.steps(), furuta).proposed == 4.0).all()
 
     env = RobotBatch(furuta, 1, seed=0)
     assert type(env.stepper.guard) is Guard

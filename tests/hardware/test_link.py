@@ -5,6 +5,7 @@ import pytest
 
 from servoloop.controller.preflight.zero import find_zero
 from servoloop.core.errors import Fault, InputError
+from servoloop.formats.transitions import find_transitions
 from servoloop.hardware.link.frames import Frame, Kind, Status
 from servoloop.hardware.link.plant import LinkPlant
 from tests.support.rigs import Bench
@@ -60,7 +61,7 @@ def test_a_wrapping_clock_or_encoder_changes_nothing(furuta, policy):
     for bench in (Bench(furuta), Bench(furuta, link=wrapping)):
         find_zero(furuta.spec, bench.plant, bench.clock, lambda: None)
         assert bench.episode(policy.act).success
-        runs.append(bench.steps().transitions(furuta).obs)
+        runs.append(find_transitions(bench.steps(), furuta).obs)
     assert np.ptp([row.count[1] for row in bench.rows]) > 2**31
     np.testing.assert_allclose(runs[0][:40], runs[1][:40], atol=1e-3)
     assert np.abs(runs[1][:, 4]).max() < 40

@@ -12,16 +12,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
-
-from servoloop import workflows
 from servoloop.controller.calibrate.guide import Guide
 from servoloop.controller.log import Log
 from servoloop.controller.policy import Policy
 from servoloop.core.run import Run
+from servoloop.sim.emulator.preset import load_preset
+
+from servoloop import workflows
 from servoloop.hardware.calibration import load_calibration
 from servoloop.learn.training import Training
 from servoloop.robots import find_robot
-from servoloop.sim.emulator.preset import load_preset
 from tests.support.rigs import Bench
 
 SMALL = "actor_widths = [8, 8]\ncritic_widths = [8, 8]\neval_episodes = 2\n"

@@ -11,6 +11,7 @@ from servoloop import workflows
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
 from servoloop.formats.log import Log
+from servoloop.formats.transitions import find_transitions
 from servoloop.hardware.link.frames import Kind
 from servoloop.sysid.windows import replay_recording
 from tests.support.commands import edit
@@ -63,7 +64,10 @@ def test_minari_reads_back_the_episodes_with_a_gap_as_a_cut(furuta, policy, monk
     bench.episode(policy.act)
     recorded(bench, "run")
     workflows.log("run", minari="furuta/first-v0")
-    episodes, found = list(minari.load_dataset("furuta/first-v0").iterate_episodes()), bench.steps().transitions(furuta)
+    episodes, found = (
+        list(minari.load_dataset("furuta/first-v0").iterate_episodes()),
+        find_transitions(bench.steps(), furuta),
+    )
     assert [bool(each.truncations[-1]) for each in episodes] == [True, True]
     np.testing.assert_array_equal(np.concatenate([each.observations[1:] for each in episodes]), found.next_obs)
     np.testing.assert_allclose(np.concatenate([each.actions for each in episodes]), found.proposed)
@@ -77,7 +81,7 @@ def test_a_log_read_in_parts_loses_no_transition(furuta, policy, monkeypatch):
     bench = Bench(furuta)
     bench.episode(policy.act)
     rows = np.concatenate([part.row for part in Log(recorded(bench, "run").log).transitions(furuta)])
-    np.testing.assert_array_equal(rows, bench.steps().transitions(furuta).row)
+    np.testing.assert_array_equal(rows, find_transitions(bench.steps(), furuta).row)
 
 
 def test_tensorboard_reads_the_metrics():

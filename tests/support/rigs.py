@@ -8,7 +8,8 @@ from servoloop.emulator.chain import Chain
 from servoloop.emulator.line import Line, Lockstep
 from servoloop.emulator.preset import Preset
 from servoloop.emulator.server import PtyServer
-from servoloop.formats.recording import Phase, Recording, columns
+from servoloop.formats.log_row import Phase, columns
+from servoloop.formats.recording import Recording
 from servoloop.hardware.buses import open_plant
 from servoloop.hardware.link.frames import Kind, Status
 from servoloop.hardware.servos.protocol import Instruction

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from servoloop.core.target import Target, TargetName
 from servoloop.formats.log import LogWriter
-from servoloop.formats.recording import columns
+from servoloop.formats.log_row import columns
 from servoloop.formats.run import Run
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from servoloop.controller.preflight.direction import drive_direction, load_direction
 from servoloop.controller.trace import Trace
 from servoloop.core.arrays import Array
-from servoloop.core.channels import GENTLE_SHARE
 from servoloop.core.guard import FROZEN_COUNTS
 from servoloop.core.plant import PlantFault
 from servoloop.core.spec import RobotSpec
+from servoloop.core.spec.channels import GENTLE_SHARE
 
 LONGEST_PUSH_S = 0.3
 MARGIN_SHARE = 0.08

@@ -17,8 +17,8 @@ from servoloop.controller.remote.message_stream import BEAT_S, SILENCE_S, LinkLo
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.target import Target
 from servoloop.formats.log import Episode
+from servoloop.formats.log_row import LogRow
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import LogRow
 from servoloop.formats.run import robot_files
 
 PROTOCOL = 2

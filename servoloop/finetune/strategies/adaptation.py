@@ -18,10 +18,11 @@ from servoloop.finetune.settings import FinetuneSettings
 from servoloop.finetune.strategies.conversion import convert
 from servoloop.finetune.strategies.real_steps import LogFollower
 from servoloop.formats.log import Log
+from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import Phase, Transitions
 from servoloop.formats.run import Run
 from servoloop.formats.task_source import same_source
+from servoloop.formats.transitions import Transitions
 from servoloop.learn.algorithms import resolve_settings
 from servoloop.learn.algorithms.online import Online
 from servoloop.learn.algorithms.sac import Sac

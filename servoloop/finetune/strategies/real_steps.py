@@ -5,7 +5,8 @@ from dataclasses import fields
 
 from servoloop.core.robot import Robot
 from servoloop.formats.log import Log
-from servoloop.formats.recording import Phase, Transitions
+from servoloop.formats.log_row import Phase
+from servoloop.formats.transitions import Transitions, find_transitions
 
 
 class LogFollower:
@@ -21,6 +22,6 @@ class LogFollower:
         settled = first + len(steps) - 3
         if settled <= self.next_row:
             return None
-        found = steps.transitions(self._robot, self._phases)
+        found = find_transitions(steps, self._robot, self._phases)
         new, self.next_row = (found.row >= self.next_row) & (found.row < settled), settled
         return Transitions(*(getattr(found, each.name)[new] for each in fields(found))) if new.any() else None

@@ -13,8 +13,9 @@ from servoloop.core.twin import Twin
 from servoloop.finetune.evidence import Forecast
 from servoloop.finetune.messages import RoundResult
 from servoloop.finetune.strategies.adaptation import Adaptation
+from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import Phase, Recording
+from servoloop.formats.recording import Recording
 from servoloop.formats.twin import save_twin
 from servoloop.sim.evaluation import make_batch, play_episodes
 from servoloop.sysid.fit import identify

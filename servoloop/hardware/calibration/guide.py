@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from servoloop.core.channels import Actuator
 from servoloop.core.errors import InputError
 from servoloop.core.plant import Plant, PlantFault
 from servoloop.core.spec import SERVO_BUSES, RobotSpec
+from servoloop.core.spec.channels import Actuator
 from servoloop.hardware.calibration.file import Calibration, Direction, ServoCalibration, sign_of
 from servoloop.hardware.calibration.homing import Homing
 from servoloop.hardware.link.plant import LinkPlant

@@ -4,7 +4,7 @@ import numpy as np
 
 from servoloop.core.arrays import Array, Mask, State
 from servoloop.core.errors import Fault
-from servoloop.core.guard import Trip
+from servoloop.core.guard.limit import Trip
 from servoloop.core.robot import Robot
 from servoloop.core.stepper import Stepper
 from servoloop.sim.envs.batch_env import StepResult

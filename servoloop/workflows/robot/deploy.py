@@ -12,8 +12,8 @@ from servoloop.core.errors import InputError
 from servoloop.core.spec import MAX_RATE_HZ
 from servoloop.core.validation import Count, Positive, Table, merge, user_layers
 from servoloop.formats.log import summarise
+from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import Phase
 from servoloop.formats.run import Run, new_folder
 from servoloop.system.files import write_atomically
 from servoloop.workflows.robot.finetune import Finetuning

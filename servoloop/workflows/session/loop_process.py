@@ -15,8 +15,8 @@ from servoloop.controller.stepped_episode import SteppedEpisode
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault, ServoloopError
 from servoloop.core.target import Target
+from servoloop.formats.log_row import LogRow, Phase
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.recording import LogRow, Phase
 from servoloop.formats.run import Run
 from servoloop.robots import find_target
 from servoloop.system import hard_exit

@@ -19,7 +19,7 @@ from servoloop.core.plant import Plant
 from servoloop.core.robot import Robot
 from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.target import Target
-from servoloop.formats.recording import LogRow, columns
+from servoloop.formats.log_row import LogRow, columns
 from servoloop.formats.run import Run
 from servoloop.hardware.buses import open_plant, require_bus
 from servoloop.hardware.calibration.file import Calibration, find_calibration

@@ -19,6 +19,7 @@ from servoloop.core.history import History
 from servoloop.formats.log import Log
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run
+from servoloop.formats.transitions import find_transitions
 from servoloop.hardware.link.frames import Kind
 from servoloop.robots import find_robot
 from servoloop.sim.model import Model
@@ -161,7 +162,7 @@ def test_a_library_that_learns_after_each_reset_gets_whole_episodes_of_true_step
     obs, next_obs = stored.observations[: stored.pos, 0], stored.next_observations[: stored.pos, 0]
     moved = (obs != next_obs).any(axis=1)
     assert moved.sum() >= 40 and stored.timeouts[: stored.pos, 0][~moved].all()
-    logged = Log(run.log).steps().transitions(find_robot(folder))
+    logged = find_transitions(Log(run.log).steps(), find_robot(folder))
     for before, after in zip(obs[moved], next_obs[moved], strict=True):
         nearest = np.abs(logged.next_obs - after).sum(axis=1).argmin()
         np.testing.assert_allclose(logged.next_obs[nearest], after, atol=1e-4)

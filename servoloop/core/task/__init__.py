@@ -8,7 +8,7 @@ import numpy as np
 from servoloop.core.arrays import Array, Mask
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.history import History, Snapshot
-from servoloop.core.task_modules import FolderModules
+from servoloop.core.task.folder_modules import FolderModules
 
 FUNCTIONS = ("observe", "reward", "ended", "on_target", "reset", "ready")
 

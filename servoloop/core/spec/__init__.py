@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from servoloop.core.arrays import Array, Mask
-from servoloop.core.channels import Actuator, Name, Sensor
+from servoloop.core.spec.channels import Actuator, Name, Sensor
 from servoloop.core.validation import AnyCase, Count, NonNegative, Positive, Range, Share, Table, Whole, suggest
 
 MAX_CHANNELS = 48

@@ -1,10 +1,9 @@
 """Guard: the last step before a Plant, in simulation as on the robot."""
 
-from enum import IntEnum
-
 import numpy as np
 
 from servoloop.core.arrays import Array, Mask, State
+from servoloop.core.guard.limit import Trip
 from servoloop.core.history import History
 from servoloop.core.plant import Readings
 from servoloop.core.spec import RobotSpec
@@ -18,15 +17,6 @@ SHAKEN_S = 0.3
 RUNAWAY_RAD, RUNAWAY_S, RUNAWAY_GROWTH = 4 * np.pi, 0.5, 1.25
 """No weight or spring turns a joint so far against its drive, for so long, and leaves it so many times faster."""
 RUNAWAY_DRIVE_SHARE = 0.1
-
-
-class Trip(IntEnum):
-    NONE = 0
-    NON_FINITE = 1
-    STALE = 2
-    STALL = 3
-    DEAD_ENCODER = 4
-    RUNAWAY = 5
 
 
 class Guard:
