@@ -21,7 +21,8 @@ from servoloop.core.robot import Robot
 from servoloop.emulator.board import Board
 from servoloop.emulator.line import Line, Lockstep
 from servoloop.emulator.preset import load_preset
-from servoloop.formats.log import Log, summarise
+from servoloop.formats.episodes import summarise
+from servoloop.formats.log import Log
 from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
 from servoloop.hardware.link.plant import LinkPlant

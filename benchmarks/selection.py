@@ -19,7 +19,7 @@ from servoloop.finetune.schedule import Schedule
 from servoloop.finetune.selector import Outcome, PolicySelector
 from servoloop.finetune.settings import FinetuneSettings
 from servoloop.finetune.strategies.twin import GATE_EPISODES, TwinScore
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Phase
 from servoloop.robots import find_robot
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from servoloop.core.statistics import chance_of_higher_mean
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 
 FEWEST_EPISODES = 2
 """Before a change, and after it."""

@@ -9,7 +9,7 @@ import numpy as np
 from servoloop.controller.explore import Explorer
 from servoloop.controller.loop import Loop
 from servoloop.core.validation import Table
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
 

@@ -14,9 +14,9 @@ from servoloop.core.errors import Fault
 from servoloop.core.history import History
 from servoloop.core.plant import Plant
 from servoloop.core.robot import Robot
-from servoloop.core.spec import SERVO_BUSES
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Ending, LogRow, Phase
+from servoloop.hardware.buses import bus_type
 from servoloop.system.clock import Clock
 from servoloop.system.realtime import no_collection
 
@@ -42,7 +42,7 @@ class Loop:
         self.ticks = TickRunner(robot, plant, clock, record, check)
         self._spec, self._task, self._clock, self._stepper = robot.spec, robot.task, clock, self.ticks.stepper
         self._robot = robot
-        self._servos_hold = robot.spec.bus.kind in SERVO_BUSES and robot.spec.bus.stop == "hold"
+        self._servos_hold = bus_type(robot.spec.bus.kind).can_hold and robot.spec.bus.stop == "hold"
         self.waited_s = 0.0
         """For how long it has waited for a hand, in all."""
         self._wait_until = math.inf
@@ -134,7 +134,7 @@ class Loop:
     def _require_hope(self, waited_s: float) -> None:
         readings = self.ticks.readings
         # A limp servo reports its own position as the goal in force.
-        if self._spec.bus.kind in SERVO_BUSES and not np.allclose(
+        if bus_type(self._spec.bus.kind).can_hold and not np.allclose(
             readings.in_force, readings.values[:, self._spec.driven]
         ):
             raise Fault(

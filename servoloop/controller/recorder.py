@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from servoloop.core.errors import Fault
-from servoloop.formats.log import CHECKPOINT_EVERY_S, LogWriter
 from servoloop.formats.log_row import LogRow
+from servoloop.formats.log_writer import CHECKPOINT_EVERY_S, LogWriter
 from servoloop.system.child import Child, Parent, run_child
 from servoloop.system.followed_folder import FollowedFolder, path_of
 

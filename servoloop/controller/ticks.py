@@ -14,6 +14,7 @@ from servoloop.core.plant import Plant, PlantFault, Readings
 from servoloop.core.robot import Robot
 from servoloop.core.stepper import Stepper
 from servoloop.formats.log_row import Ending, LogRow, Phase
+from servoloop.hardware.buses import bus_type
 from servoloop.system.clock import Clock
 from servoloop.system.realtime import Ticker
 
@@ -101,8 +102,7 @@ class TickRunner:
         try:
             self._plant.disarm()
         except PlantFault as unconfirmed:
-            no_watchdog = self._spec.bus.kind == "feetech"
-            left = "Feetech servos keep their last goal" if no_watchdog else "the watchdog is left to stop it"
+            left = bus_type(self._spec.bus.kind).after_unconfirmed_stop
             first = "" if after is None or str(after) == str(unconfirmed) else f"{describe(after)}; then "
             raise PlantFault(f"{first}{unconfirmed}. The stop was not confirmed, so {left}") from unconfirmed
 

@@ -11,19 +11,20 @@ from servoloop.core.validation import suggest
 from servoloop.emulator.board import Board
 from servoloop.emulator.chain import Chain
 from servoloop.emulator.preset import LinkFaults, Preset
-from servoloop.hardware.buses import BUILT_IN, require_bus
+from servoloop.hardware.buses import bus_type, require_bus
 
 
 def build_line(robot: Robot, preset: Preset, seed: int = 0, report: Callable[[str], None] = lambda _: None) -> "Line":
     """The emulator for the robot's bus. `report` hears when it starts and stops driving."""
     kind = robot.spec.bus.kind
     require_bus(kind)
-    if kind not in BUILT_IN:
+    if not bus_type(kind).is_built_in:
         raise InputError(f'the emulator does not speak the "{kind}" bus. Give the port of a real robot.')
     known = dict.fromkeys(robot.spec.sensor_names + robot.spec.actuator_names)
     if stray := [name for name in preset.reversed if name not in known]:
         raise InputError(f'the preset reverses "{stray[0]}", which the robot lacks. {suggest(stray[0], known)}')
-    return Line((Board if kind == "link" else Chain)(robot, preset, report), preset.link, seed)
+    device = Chain(robot, preset, report) if bus_type(kind).has_servos else Board(robot, preset, report)
+    return Line(device, preset.link, seed)
 
 
 class Line:

@@ -14,7 +14,7 @@ import numpy as np
 from servoloop.core.arrays import Array
 from servoloop.core.statistics import chance_of_higher_mean
 from servoloop.core.validation import Table
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 
 RATES = np.linspace(0.001, 0.999, 500)
 """The success rates at which a distribution is held: the middles of 500 equal steps."""

@@ -15,7 +15,7 @@ from servoloop.finetune.messages import RoundResult
 from servoloop.finetune.selection_file import SelectionFile
 from servoloop.finetune.selector import PolicySelector
 from servoloop.finetune.settings import FinetuneSettings
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run

@@ -6,7 +6,7 @@ from enum import StrEnum
 from statistics import fmean
 
 from servoloop.finetune.evidence import Forecast, TrialStats
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
 

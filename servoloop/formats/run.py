@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import platform
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +20,7 @@ from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.target import Target, TargetName
 from servoloop.core.validation import Table
 from servoloop.formats.origin import Origin
+from servoloop.formats.robot_folder import copy_files, robot_files
 from servoloop.formats.twin import load_twin, save_twin
 from servoloop.system.files import new_folder_draft, require_new, require_writable, write_atomically
 from servoloop.system.followed_folder import FollowedFolder, path_of
@@ -33,7 +33,6 @@ TWIN_FILE = "twin.json"
 MOST_CHANGES_NAMED = 10
 LOCK_PATIENCE_S = 10.0
 """Time for the learner of a killed command to save and end."""
-MAX_ROBOT_BYTES = 500_000_000
 LIBRARIES = ("servoloop", "numpy", "onnxruntime", "torch", "mujoco", "gymnasium")
 
 Command = Literal["train", "deploy", "finetune", "sweep"]
@@ -285,32 +284,6 @@ def resumable(out: str | Path | None, command: Command, target: Target | None = 
     if target and target.name != run.record.target:
         raise InputError(f'{out} trains "{run.record.target.name}", not "{target.name.name}".')
     return run
-
-
-def copy_files(files: dict[Path, Path], copy: Path) -> None:
-    for name, source in files.items():
-        try:
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, copy / name)
-        except OSError as error:
-            raise InputError(f"cannot copy {source} into {copy}: {system_cause(error)}.") from error
-
-
-def robot_files(folder: Path) -> dict[Path, Path]:
-    """The files of a robot folder by their names within it, less hidden ones, environments and runs."""
-    files, size = {}, 0
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if Path(parent) != folder and {RECORD_FILE, "pyvenv.cfg"} & set(names):
-            folders.clear()
-            continue
-        folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
-        for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            if path.is_file():
-                files[path.relative_to(folder)] = path
-                size += path.stat().st_size
-        if size > MAX_ROBOT_BYTES:
-            raise InputError(f"{folder} holds over {MAX_ROBOT_BYTES:,} bytes, too much to copy into every run.")
-    return files
 
 
 def _origin_of(target: Target, files: dict[Path, Path]) -> Origin | None:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from servoloop.core.task import Task
-from servoloop.formats.run import robot_files
+from servoloop.formats.robot_folder import robot_files
 
 
 def same_source(one: Task, other: Task) -> bool:

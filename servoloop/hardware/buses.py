@@ -1,23 +1,87 @@
-"""Finds the Plant for a robot file's `bus.kind`: one of ours, or one that another package adds."""
+"""The table of buses: all that the rest of servoloop needs to know about a robot file's `bus.kind`.
+
+Another package adds a bus with one Plant class and an entry point. A built-in bus is one more entry of BUILT_IN.
+"Adding a bus" in docs/servos.md gives the steps of both.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 
 from servoloop.core.errors import InputError, ServoloopError, describe
 from servoloop.core.plant import SerialPlant
-from servoloop.core.spec import SERVO_BUSES, RobotSpec
+from servoloop.core.spec import RobotSpec
 from servoloop.core.validation import suggest
 from servoloop.hardware.calibration.file import Calibration
-from servoloop.hardware.link.frames import FRAMING, Layout
-from servoloop.hardware.link.plant import LinkPlant
-from servoloop.hardware.servos.bus import PROTOCOLS, read_s
-from servoloop.hardware.servos.plant import ServoPlant
+from servoloop.hardware.link.plant import LinkPlant, link_tick_wire_s, stop_board
+from servoloop.hardware.servos.plant import ServoPlant, servo_tick_wire_s, stop_servos
 from servoloop.hardware.wire import Wire
 from servoloop.system.clock import Clock
 
-GROUP = "servoloop.buses"
-BUILT_IN: dict[str, type[LinkPlant] | type[ServoPlant]] = {"link": LinkPlant, **dict.fromkeys(SERVO_BUSES, ServoPlant)}
-MEMBERS = ("read", "write", "arm", "disarm", "shift_zero", "notes")
+ENTRY_POINT_GROUP = "servoloop.buses"
+PLANT_MEMBERS = ("read", "write", "arm", "disarm", "shift_zero", "notes")
+
+
+@dataclass(frozen=True)
+class BusType:
+    """How to use one kind of bus, and what it does by itself."""
+
+    open: Callable[[RobotSpec, Wire, Clock, Callable[[], None], Calibration | None], SerialPlant]
+    """Connects, with nothing armed. It takes the arguments of `open_plant`."""
+    stop_from_outside: Callable[[RobotSpec, Wire, Clock], bool]
+    """Tries once to stop a robot that another process was driving. Returns whether the robot confirmed it."""
+    tick_wire_s: Callable[[RobotSpec], float | None]
+    """How long one tick's read and write keep the wire busy, or None if that is not known."""
+    is_built_in: bool = True
+    """The emulator and `calibrate` know it, and each of its uses of the port has a deadline."""
+    has_servos: bool = False
+    """It is a chain of position servos, and not one board. `doctor`, `calibrate`, `init` and the emulator ask this."""
+    needs_calibration: bool = False
+    """A joint's zero and direction depend on how it was fitted, so a real robot is not armed without a file."""
+    can_hold: bool = False
+    """With `stop = "hold"`, its joints keep their torque while disarmed."""
+    watchdog_needs_writes: bool = False
+    """The hardware's watchdog counts from the last command, so reading alone does not keep the robot armed."""
+    after_unconfirmed_stop: str = "the watchdog is left to stop it"
+    """What the hardware does if a stop never reaches it. It ends "The stop was not confirmed, so ..."."""
+
+
+BUILT_IN = {
+    "link": BusType(
+        open=LinkPlant,
+        stop_from_outside=stop_board,
+        tick_wire_s=link_tick_wire_s,
+        watchdog_needs_writes=True,
+    ),
+    "feetech": BusType(
+        open=ServoPlant,
+        stop_from_outside=stop_servos,
+        tick_wire_s=servo_tick_wire_s,
+        has_servos=True,
+        needs_calibration=True,
+        can_hold=True,
+        after_unconfirmed_stop="Feetech servos keep their last goal",  # They have no watchdog.
+    ),
+    "dynamixel": BusType(
+        open=ServoPlant,
+        stop_from_outside=stop_servos,
+        tick_wire_s=servo_tick_wire_s,
+        has_servos=True,
+        needs_calibration=True,
+        can_hold=True,
+    ),
+}
+
+
+def bus_type(kind: str) -> BusType:
+    """The entry for a `bus.kind`. Any kind that is not built in is taken for another package's."""
+    return BUILT_IN.get(kind, FROM_ANOTHER_PACKAGE)
+
+
+def require_bus(kind: str) -> None:
+    """Refuse an unknown bus, before any port is opened."""
+    if kind not in BUILT_IN:
+        _load_entry_point(kind)
 
 
 def open_plant(
@@ -28,46 +92,51 @@ def open_plant(
     calibration: Calibration | None = None,
 ) -> SerialPlant:
     """Connect to the robot, with nothing armed. `check` may raise to give up waiting."""
+    return bus_type(spec.bus.kind).open(spec, wire, clock, check, calibration)
+
+
+def _open_added_bus(
+    spec: RobotSpec, wire: Wire, clock: Clock, _check: Callable[[], None], calibration: Calibration | None
+) -> SerialPlant:
     kind = spec.bus.kind
-    if kind in BUILT_IN:
-        return BUILT_IN[kind](spec, wire, clock, check, calibration)
-    build = added_bus(kind)
+    plant_class = _load_entry_point(kind)
     if calibration:
         raise InputError(f'the "{kind}" bus takes no calibration file. Use "bus.options".')
     try:
-        plant = build(spec, wire, clock)
+        plant = plant_class(spec, wire, clock)
     except ServoloopError:
         raise
     except Exception as error:
         raise InputError(f'the "{kind}" bus cannot connect: {describe(error)}') from error
-    if lacking := [name for name in MEMBERS if not hasattr(plant, name)]:
+    if lacking := [name for name in PLANT_MEMBERS if not hasattr(plant, name)]:
         raise InputError(f'the plant of the "{kind}" bus has no `{lacking[0]}`. Add it.')
     return plant
 
 
-def tick_wire_s(spec: RobotSpec) -> float | None:
-    """How long one tick's read and write keep the wire busy. None for a bus from another package."""
-    baud, actuators = spec.bus.baud, len(spec.actuators)
-    if spec.bus.kind in SERVO_BUSES:
-        protocol = PROTOCOLS[spec.bus.kind]
-        goals = protocol.encode(protocol.sync_write("goal", dict.fromkeys(range(actuators), 0)))
-        return read_s(protocol, baud, actuators) + 10 * len(goals) / baud
-    layout = Layout(len(spec.sensors), actuators)
-    return 10 * (layout.read_bytes + layout.write.size + FRAMING) / baud if spec.bus.kind == "link" else None
+def _stop_added_bus(spec: RobotSpec, wire: Wire, clock: Clock) -> bool:
+    """Make a second instance of the package's Plant on the same port, and disarm that."""
+    try:
+        open_plant(spec, wire, clock).disarm()
+    except Exception:  # Another package's code may raise anything.
+        return False
+    return True
 
 
-def require_bus(kind: str) -> None:
-    """Refuse an unknown bus, before any port is opened."""
-    if kind not in BUILT_IN:
-        added_bus(kind)
-
-
-def added_bus(kind: str) -> Callable[[RobotSpec, Wire, Clock], SerialPlant]:
-    added = {each.name.lower(): each for each in entry_points(group=GROUP)}
+def _load_entry_point(kind: str) -> Callable[[RobotSpec, Wire, Clock], SerialPlant]:
+    """The Plant class that an installed package offers under the name `kind`."""
+    added = {each.name.lower(): each for each in entry_points(group=ENTRY_POINT_GROUP)}
     if kind not in added:
         raise InputError(f'"bus.kind": no installed package has a bus "{kind}". {suggest(kind, [*BUILT_IN, *added])}')
     try:
-        build: Callable[[RobotSpec, Wire, Clock], SerialPlant] = added[kind].load()
+        plant_class: Callable[[RobotSpec, Wire, Clock], SerialPlant] = added[kind].load()
     except Exception as error:
         raise InputError(f'cannot load the "{kind}" bus from {added[kind].value}: {describe(error)}') from error
-    return build
+    return plant_class
+
+
+FROM_ANOTHER_PACKAGE = BusType(
+    open=_open_added_bus,
+    stop_from_outside=_stop_added_bus,
+    tick_wire_s=lambda _spec: None,
+    is_built_in=False,
+)

@@ -10,8 +10,8 @@ import numpy as np
 
 from servoloop.core.errors import InputError
 from servoloop.core.plant import PlantFault
-from servoloop.core.spec import MAX_RATE_HZ, SERVO_BUSES, RobotSpec
-from servoloop.hardware.buses import open_plant
+from servoloop.core.spec import MAX_RATE_HZ, RobotSpec
+from servoloop.hardware.buses import bus_type, open_plant
 from servoloop.hardware.calibration.file import Calibration
 from servoloop.hardware.link.plant import LinkPlant, SilentPort
 from servoloop.hardware.servos.bus import PROTOCOLS, SLOW_ADAPTER_S, ServoBus
@@ -53,7 +53,10 @@ class Examination:
 
     def run(self, calibration: Calibration | None) -> Findings:
         try:
-            (self._servos if self._spec.bus.kind in SERVO_BUSES else self._board)(calibration)
+            if bus_type(self._spec.bus.kind).has_servos:
+                self._servos(calibration)
+            else:
+                self._board(calibration)
         except (InputError, PlantFault) as error:
             self._found.problems.append(str(error))
         return self._found

@@ -15,6 +15,8 @@ import serial
 from servoloop.core.errors import InputError
 from servoloop.core.plant import PlantFault
 
+BITS_PER_BYTE = 10
+"""On the wire, with its start and stop bits."""
 WRITE_TIMEOUT_S = 0.02
 TURNAROUND_S = 0.003
 """How long a robot may take to answer, beyond the bytes' own time, before the request is repeated."""

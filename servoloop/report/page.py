@@ -12,10 +12,12 @@ import jinja2
 
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
-from servoloop.formats.log import Episode, Log, summarise
+from servoloop.formats.episodes import Episode, summarise
+from servoloop.formats.log import Log
 from servoloop.formats.run import Run
 from servoloop.formats.twin import load_twin
 from servoloop.report import plots
+from servoloop.report.queries import guard_events, last_acting_episode, lateness_counts
 from servoloop.sim.film import film_policy, film_recording
 from servoloop.sysid.fit import unidentifiable
 from servoloop.sysid.windows import replay_recording
@@ -79,7 +81,7 @@ def _curve_groups(runs: Sequence[Run]) -> dict[str, list[list[dict[str, Any]]]]:
 def _section(run: Run, room: int) -> dict[str, Any]:
     section: dict[str, Any] = {"name": str(run.folder), "recorded": run.log.exists()}
     target, log = run.target(), Log(run.log) if run.log.exists() else None
-    last = log.last_acting_episode() if log else None
+    last = last_acting_episode(log) if log else None
     if log and target.robot and log.count():
         section |= _from_log(run, target.robot, log, last)
     with tempfile.TemporaryDirectory() as folder:
@@ -102,8 +104,8 @@ def _from_log(run: Run, robot: Robot, log: Log, last: int | None) -> dict[str, A
         by_version[episode.version, episode.phase].append(episode)
     versions = [{"version": v, "phase": phase, **summarise(each)} for (v, phase), each in by_version.items()]
     section = {
-        "timing": plots.lateness(log.lateness()),
-        "guard": log.guard_events(robot.spec),
+        "timing": plots.lateness(lateness_counts(log)),
+        "guard": guard_events(log, robot.spec),
         "versions": versions[-MOST_VERSIONS:],
     }
     steps, replays = log.episode_steps(last, TRACE_STEPS) if last else log.steps(most=TRACE_STEPS), {}

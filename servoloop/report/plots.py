@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from servoloop.core.robot import Robot
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Phase
 from servoloop.formats.recording import Recording
 from servoloop.sysid.windows import Replayed

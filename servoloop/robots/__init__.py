@@ -6,7 +6,7 @@ from servoloop.core.errors import InputError
 from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.target import Target, TargetName
 from servoloop.core.validation import suggest
-from servoloop.formats.run import robot_files
+from servoloop.formats.robot_folder import robot_files
 
 BUNDLED = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob(f"*/{SPEC_FILE}"))}
 

@@ -8,7 +8,7 @@ import numpy as np
 from servoloop.core.errors import ServoloopError
 from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.spec.channels import Actuator
-from servoloop.hardware.buses import require_bus, tick_wire_s
+from servoloop.hardware.buses import bus_type, require_bus
 from servoloop.scaffold.inference import CHANNELS
 from servoloop.scaffold.rehearsal import rehearsal_problems
 from servoloop.sim.envs.robot_batch import RobotBatch
@@ -43,7 +43,8 @@ def _bus_problems(robot: Robot) -> Iterator[str]:
         require_bus(spec.bus.kind)
     except ServoloopError as error:
         yield f"{robot.folder / SPEC_FILE}: {error}"
-    if (busy_s := tick_wire_s(spec)) and (most := BUS_SHARE / (busy_s + QUICKEST_REPLY_S)) < spec.rate_hz:
+    busy_s = bus_type(spec.bus.kind).tick_wire_s(spec)
+    if busy_s and (most := BUS_SHARE / (busy_s + QUICKEST_REPLY_S)) < spec.rate_hz:
         yield (
             f'{robot.folder / SPEC_FILE}: "rate_hz" is {spec.rate_hz:g}, but at {spec.bus.baud} baud a tick takes '
             f'{1000 * busy_s:.1f} ms, so the bus carries {most:.0f} Hz at most. Lower "rate_hz", or raise "bus.baud".'

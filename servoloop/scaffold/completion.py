@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from servoloop.core.errors import InputError
-from servoloop.core.spec import SERVO_BUSES
+from servoloop.hardware.buses import bus_type
 from servoloop.scaffold.model_import import Imported
 
 HINGE, SLIDE = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
@@ -32,10 +32,10 @@ def complete(imported: Imported, bus: str | None) -> str:
     model = spec.compile()
     if bus is None:
         limited = imported.is_urdf and all(model.joint(each.target).limited for each in spec.actuators)
-        bus = SERVO_BUSES[0] if limited or all(map(_is_servo, spec.actuators)) else "link"
+        bus = "feetech" if limited or all(map(_is_servo, spec.actuators)) else "link"
     for actuator in spec.actuators:
-        _conform(imported, actuator, model, bus in SERVO_BUSES)
-        if bus not in SERVO_BUSES and actuator.target in imported.top_speeds:
+        _conform(imported, actuator, model, bus_type(bus).has_servos)
+        if not bus_type(bus).has_servos and actuator.target in imported.top_speeds:
             _add_back_emf(imported, actuator, model)
     return bus
 

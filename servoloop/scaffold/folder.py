@@ -12,10 +12,9 @@ import jinja2
 
 from servoloop.core.errors import InputError, system_cause
 from servoloop.core.robot import Robot
-from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.validation import suggest
-from servoloop.formats.run import robot_files
-from servoloop.hardware.buses import BUILT_IN
+from servoloop.formats.robot_folder import robot_files
+from servoloop.hardware.buses import BUILT_IN, bus_type
 from servoloop.scaffold.inference import infer
 from servoloop.scaffold.model_import import import_model
 from servoloop.system.files import missing_parents, new_folder_draft, require_new, sync, sync_tree
@@ -49,7 +48,7 @@ def write_robot(folder: Path, model: Path, bus: str | None) -> list[str]:
     templates.filters["quoted"] = _quoted
     for file in ("robot.toml", "task.py"):
         text = templates.get_template(f"{file}.j2").render(
-            name=name, inferred=inferred, servos=inferred.bus in SERVO_BUSES
+            name=name, inferred=inferred, servos=bus_type(inferred.bus).has_servos
         )
         files[file] = text.encode()
     _publish(folder, files)

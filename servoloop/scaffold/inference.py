@@ -10,8 +10,8 @@ import numpy as np
 
 from servoloop.controller.preflight.wiring_check import MARGIN_SHARE
 from servoloop.core.arrays import Array
-from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.spec.channels import GENTLE_SHARE
+from servoloop.hardware.buses import bus_type
 from servoloop.scaffold.completion import HINGE, SLIDE, complete, inertias, joint_of, stop_loads
 from servoloop.scaffold.model_import import Imported
 
@@ -49,7 +49,7 @@ class Inferred:
 
 def infer(imported: Imported, bus: str | None) -> Inferred:
     bus = complete(imported, bus)
-    servos = bus in SERVO_BUSES
+    servos = bus_type(bus).has_servos
     model, inferred = imported.spec.compile(), Inferred(bus)
     for index in range(model.nactuator):
         (_describe_servo if servos else _describe_drive)(inferred, model, index)

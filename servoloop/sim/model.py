@@ -13,7 +13,7 @@ from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.robot import Robot
 from servoloop.core.validation import suggest
-from servoloop.formats.run import copy_files, robot_files
+from servoloop.formats.robot_folder import copy_files, robot_files
 
 TURNS = ("roll", "pitch", "yaw")
 DIVERGED = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{what}")) for what in ("QPOS", "QVEL", "QACC", "CTRL")]

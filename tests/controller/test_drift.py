@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from servoloop.controller.drift import DriftDetector
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Phase
 
 

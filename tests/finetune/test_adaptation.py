@@ -22,8 +22,9 @@ from servoloop.finetune.selector import PolicySelector
 from servoloop.finetune.settings import FinetuneSettings
 from servoloop.finetune.strategies.adaptation import Adaptation
 from servoloop.finetune.strategies.twin import GATE_EPISODES, GATE_RATE, TwinTrainer, real_share
-from servoloop.formats.log import Episode, LogWriter
+from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Phase, columns
+from servoloop.formats.log_writer import LogWriter
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run
 from servoloop.formats.transitions import find_transitions

@@ -13,7 +13,7 @@ from servoloop.finetune.goals import REGIONS, TrialGoals
 from servoloop.finetune.selector import PolicySelector
 from servoloop.finetune.settings import FinetuneSettings
 from servoloop.finetune.summary import summarise_selection
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Phase
 from servoloop.robots import find_robot
 

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from servoloop.core.errors import Fault, InputError
-from servoloop.formats.log import Log, LogWriter
+from servoloop.formats.log import Log
 from servoloop.formats.log_row import columns
+from servoloop.formats.log_writer import LogWriter
 from servoloop.system.files import replacing, write_atomically
 from tests.support.rigs import Bench
 

@@ -12,7 +12,8 @@ import pytest
 
 from servoloop.controller.recorder import Recorder
 from servoloop.core.errors import Fault
-from servoloop.formats.log import Log, LogWriter
+from servoloop.formats.log import Log
+from servoloop.formats.log_writer import LogWriter
 from servoloop.formats.run import Run
 from servoloop.robots import find_target
 from servoloop.sim.model import Model
@@ -36,7 +37,7 @@ def run():
 @pytest.fixture
 def eager(monkeypatch):
     """Each append stands for all that is recorded between two checkpoints."""
-    monkeypatch.setattr("servoloop.formats.log.CHECKPOINT_EVERY_S", 0, raising=False)
+    monkeypatch.setattr("servoloop.formats.log_writer.CHECKPOINT_EVERY_S", 0)
 
 
 def rows_in(path):
@@ -82,7 +83,7 @@ def test_a_slow_copy_of_the_log_and_then_its_wal_is_whole(run, eager):
 
 
 def test_the_wal_stays_small(run, eager, monkeypatch):
-    monkeypatch.setattr("servoloop.formats.log.WAL_PAGES", 20)
+    monkeypatch.setattr("servoloop.formats.log_writer.WAL_PAGES", 20)
     writer = LogWriter(run.log, ["a"])
     for _ in range(60):
         writer.append(ROWS)

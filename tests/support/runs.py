@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from servoloop.core.target import Target, TargetName
-from servoloop.formats.log import LogWriter
 from servoloop.formats.log_row import columns
+from servoloop.formats.log_writer import LogWriter
 from servoloop.formats.run import Run
 
 

@@ -15,7 +15,7 @@ import pytest
 
 from servoloop import workflows
 from servoloop.core.errors import Fault, InputError
-from servoloop.formats.log import LogWriter
+from servoloop.formats.log_writer import LogWriter
 from servoloop.formats.run import Run
 from servoloop.learn.training.checkpoint import load_checkpoint, save_checkpoint
 from servoloop.workflows.sweeping.standings import Standings

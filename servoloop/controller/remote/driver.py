@@ -16,10 +16,10 @@ from servoloop.controller.driver import Play
 from servoloop.controller.remote.message_stream import BEAT_S, SILENCE_S, LinkLost, MessageStream
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.target import Target
-from servoloop.formats.log import Episode
+from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import LogRow
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.run import robot_files
+from servoloop.formats.robot_folder import robot_files
 
 PROTOCOL = 2
 OPENING_S = 120.0

@@ -9,11 +9,8 @@ from servoloop.controller.trace import Trace
 from servoloop.core.errors import ServoloopError
 from servoloop.core.history import History
 from servoloop.core.plant import Plant, Readings
-from servoloop.core.spec import SERVO_BUSES, RobotSpec
-from servoloop.hardware.buses import open_plant
-from servoloop.hardware.link.plant import LinkPlant
-from servoloop.hardware.servos.bus import PROTOCOLS, ServoBus
-from servoloop.hardware.servos.stop import hold, release
+from servoloop.core.spec import RobotSpec
+from servoloop.hardware.buses import bus_type
 from servoloop.hardware.wire import Wire
 from servoloop.system.clock import Clock
 
@@ -54,22 +51,7 @@ def stop_robot(spec: RobotSpec, wire: Wire, clock: Clock) -> bool:
     give_up_at = clock.now() + PATIENCE_S
     while clock.now() < give_up_at:
         with suppress(ServoloopError):
-            if _disarm(spec, wire, clock):
+            if bus_type(spec.bus.kind).stop_from_outside(spec, wire, clock):
                 return True
         clock.sleep_until(clock.now() + 0.005)
     return False
-
-
-def _disarm(spec: RobotSpec, wire: Wire, clock: Clock) -> bool:
-    if spec.bus.kind in SERVO_BUSES:
-        bus = ServoBus(PROTOCOLS[spec.bus.kind], wire, clock, spec.bus.baud)
-        ids = [each.id or 0 for each in spec.actuators]
-        return not (release(bus, ids) if spec.bus.stop == "release" else hold(bus, dict.fromkeys(ids, 0)))
-    if spec.bus.kind == "link":
-        LinkPlant(spec, wire, clock, handover={}).disarm()
-        return True
-    try:
-        open_plant(spec, wire, clock).disarm()
-    except Exception:  # Another package's code.
-        return False
-    return True

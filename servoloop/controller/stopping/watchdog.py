@@ -20,7 +20,7 @@ from servoloop.core.errors import Fault
 from servoloop.core.plant import Plant, PlantFault, Readings
 from servoloop.core.spec import RobotSpec
 from servoloop.core.task import Task
-from servoloop.hardware.buses import BUILT_IN
+from servoloop.hardware.buses import bus_type
 from servoloop.hardware.link.plant import LinkPlant
 from servoloop.hardware.wire import SerialWire
 from servoloop.system import hard_exit
@@ -107,7 +107,7 @@ class StopWatchdog:
         self._require_control()
         heartbeat, period_s, now = self._heartbeat, self._spec.period_s, time.monotonic()
         due_at = max(now, waiting_until, self._busy_until)
-        if self._spec.bus.kind == "link" and not self._is_switching:
+        if bus_type(self._spec.bus.kind).watchdog_needs_writes and not self._is_switching:
             deadline = max(heartbeat["wrote_at"] + LINK_SHARE * self._limit_s, due_at + 2 * period_s)
         else:  # One skipped tick is never enough.
             deadline = due_at + max(self._limit_s, 3 * period_s)
@@ -168,7 +168,7 @@ class StopWatchdog:
     def _switching(self) -> Iterator[None]:
         """Arming and disarming take longer than a tick. Our own buses beat with each use of the port."""
         self._is_switching = True
-        self._busy_until = 0.0 if self._spec.bus.kind in BUILT_IN else time.monotonic() + ADDED_BUS_S
+        self._busy_until = 0.0 if bus_type(self._spec.bus.kind).is_built_in else time.monotonic() + ADDED_BUS_S
         try:
             self.beat()
             yield
@@ -193,7 +193,7 @@ class StopWatchdog:
         if self._may_use_port:
             return
         # A bus from another package might use the port for ever, within one tick.
-        self.beat(waiting_until) if self._spec.bus.kind in BUILT_IN else self._require_control()
+        self.beat(waiting_until) if bus_type(self._spec.bus.kind).is_built_in else self._require_control()
 
     def _require_control(self) -> None:
         if self._heartbeat["stage"]:

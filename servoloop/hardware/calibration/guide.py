@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from servoloop.core.errors import InputError
 from servoloop.core.plant import Plant, PlantFault
-from servoloop.core.spec import SERVO_BUSES, RobotSpec
+from servoloop.core.spec import RobotSpec
 from servoloop.core.spec.channels import Actuator
+from servoloop.hardware.buses import bus_type
 from servoloop.hardware.calibration.file import Calibration, Direction, ServoCalibration, sign_of
 from servoloop.hardware.calibration.homing import Homing
 from servoloop.hardware.link.plant import LinkPlant
@@ -46,7 +47,7 @@ class Guide:
 
     def run(self) -> Calibration | None:
         """None if there were problems."""
-        calibration = self._servos() if self._spec.bus.kind in SERVO_BUSES else self._link()
+        calibration = self._servos() if bus_type(self._spec.bus.kind).has_servos else self._link()
         return None if self.problems else calibration
 
     def _servos(self) -> Calibration | None:

@@ -10,9 +10,9 @@ from servoloop.core.errors import InputError
 from servoloop.core.plant import PlantFault, Readings
 from servoloop.core.spec import RobotSpec
 from servoloop.hardware.calibration.file import Calibration
-from servoloop.hardware.link.frames import VERSION, Frame, FrameDecoder, Kind, Layout, Status, wrapped
+from servoloop.hardware.link.frames import FRAMING, VERSION, Frame, FrameDecoder, Kind, Layout, Status, wrapped
 from servoloop.hardware.silence import Silence
-from servoloop.hardware.wire import TURNAROUND_S, Wire
+from servoloop.hardware.wire import BITS_PER_BYTE, TURNAROUND_S, Wire
 from servoloop.system.clock import Clock
 
 HELLO_S = 3.0
@@ -44,7 +44,7 @@ class LinkPlant:
         self._spec, self._wire, self._clock = spec, wire, clock
         self._layout = Layout(len(spec.sensors), len(spec.actuators))
         self._decoder = FrameDecoder(self._layout)
-        self.wire_s = 10 * self._layout.read_bytes / spec.bus.baud
+        self.wire_s = BITS_PER_BYTE * self._layout.read_bytes / spec.bus.baud
         """How long a READ and its reply keep the wire busy."""
         self._repeat_s = TURNAROUND_S + self.wire_s
         self._seq = -1
@@ -199,3 +199,16 @@ class LinkPlant:
         values = np.array([self._counts]) * self._per_count - self._zero
         in_force = np.array([outputs]) * self._signs * self._spec.per_output
         return Readings(np.array([self._time_s]), np.array([counts]), values, in_force)
+
+
+def stop_board(spec: RobotSpec, wire: Wire, clock: Clock) -> bool:
+    """Disarm a board that another process was driving. Raises PlantFault unless the board confirms it."""
+    LinkPlant(spec, wire, clock, handover={}).disarm()
+    return True
+
+
+def link_tick_wire_s(spec: RobotSpec) -> float:
+    """How long a READ, its reply and a WRITE keep the wire busy."""
+    layout = Layout(len(spec.sensors), len(spec.actuators))
+    write_bytes = layout.write.size + FRAMING
+    return BITS_PER_BYTE * (layout.read_bytes + write_bytes) / spec.bus.baud

@@ -11,7 +11,7 @@ from servoloop.core.errors import InputError
 from servoloop.core.plant import PlantFault, Readings
 from servoloop.core.spec import RobotSpec
 from servoloop.hardware.calibration.file import Calibration
-from servoloop.hardware.servos.bus import PROTOCOLS, SLOW_ADAPTER_S, ServoBus, Values
+from servoloop.hardware.servos.bus import PROTOCOLS, SLOW_ADAPTER_S, ServoBus, Values, read_s
 from servoloop.hardware.servos.dynamixel import WATCHDOG_UNIT_MS
 from servoloop.hardware.servos.stop import eased, hold, is_driven, release
 from servoloop.hardware.servos.survey import (
@@ -27,7 +27,7 @@ from servoloop.hardware.servos.survey import (
     survey,
 )
 from servoloop.hardware.silence import READ_SHARE, Silence
-from servoloop.hardware.wire import LATENCY_FIX, Wire
+from servoloop.hardware.wire import BITS_PER_BYTE, LATENCY_FIX, Wire
 from servoloop.system.clock import Clock
 
 STRAINED_READINGS = 3
@@ -188,3 +188,18 @@ class ServoPlant:
         some = 0 < len(self._gone) < len(self._ids)
         who = ", ".join(self._names[servo] for servo in self._gone) if some else f"the bus on {self._bus.name}"
         return PlantFault(f"{who} went silent: a loose cable, lost power or a reboot. Torque may still be on")
+
+
+def stop_servos(spec: RobotSpec, wire: Wire, clock: Clock) -> bool:
+    """Stop servos that another process was driving, as the robot file says. Returns whether all confirmed it."""
+    bus = ServoBus(PROTOCOLS[spec.bus.kind], wire, clock, spec.bus.baud)
+    ids = [each.id or 0 for each in spec.actuators]
+    unconfirmed = release(bus, ids) if spec.bus.stop == "release" else hold(bus, dict.fromkeys(ids, 0))
+    return not unconfirmed
+
+
+def servo_tick_wire_s(spec: RobotSpec) -> float:
+    """How long one sync read, its replies and one sync write of goals keep the wire busy."""
+    protocol, baud, servos = PROTOCOLS[spec.bus.kind], spec.bus.baud, len(spec.actuators)
+    write = protocol.encode(protocol.sync_write("goal", dict.fromkeys(range(servos), 0)))
+    return read_s(protocol, baud, servos) + BITS_PER_BYTE * len(write) / baud

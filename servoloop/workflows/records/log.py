@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from servoloop.formats.log import Log, summarise
+from servoloop.formats.episodes import summarise
+from servoloop.formats.log import Log
 from servoloop.formats.run import Run
 from servoloop.system.files import require_new
 

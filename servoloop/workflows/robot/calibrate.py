@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from servoloop.core.errors import InputError, refusal
-from servoloop.core.spec import SERVO_BUSES
-from servoloop.hardware.buses import BUILT_IN, require_bus
+from servoloop.hardware.buses import bus_type, require_bus
 from servoloop.hardware.calibration.guide import Guide
 from servoloop.robots import find_robot
 from servoloop.system.files import require_new, write_atomically
@@ -26,13 +25,13 @@ def run_calibrate(name: str | Path, port: str, out: str | Path | None, yes: bool
     robot, path = find_robot(name), Path(DEFAULT_FILE if out is None else out)
     kind = robot.spec.bus.kind
     require_bus(kind)
-    if kind not in BUILT_IN:
+    if not bus_type(kind).is_built_in:
         raise InputError(f'`calibrate` does not know the "{kind}" bus. Its own package sets zeros and signs.')
     require_new(path)
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"cannot write into {path.parent}. Choose another --out.")
     # Nothing drives a servo arm here, and it goes limp only once the operator has taken its weight.
-    confirm(port, yes or kind in SERVO_BUSES)
+    confirm(port, yes or bus_type(kind).has_servos)
     attended = bool(sys.stdin and sys.stdin.isatty()) and not is_emulator(port)
     with session(robot, lambda _: {"calibration": None, "problems": []}) as opened:
         ask = partial(_ask, opened) if attended else None

@@ -11,7 +11,7 @@ from servoloop.controller.drift import DriftDetector
 from servoloop.core.errors import InputError
 from servoloop.core.spec import MAX_RATE_HZ
 from servoloop.core.validation import Count, Positive, Table, merge, user_layers
-from servoloop.formats.log import summarise
+from servoloop.formats.episodes import summarise
 from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run, new_folder

@@ -16,7 +16,8 @@ from servoloop.finetune.selection_file import SelectionFile
 from servoloop.finetune.selector import PolicySelector
 from servoloop.finetune.settings import FROM_SCRATCH, FinetuneSettings
 from servoloop.finetune.summary import summarise_selection
-from servoloop.formats.log import Log, summarise
+from servoloop.formats.episodes import summarise
+from servoloop.formats.log import Log
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.policy.relabel import relabelled
 from servoloop.formats.run import RECORD_FILE, Run, new_folder, resumable

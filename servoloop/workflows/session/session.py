@@ -17,11 +17,10 @@ from servoloop.controller.stopping.watchdog import StopWatchdog, Stuck
 from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError, describe
 from servoloop.core.plant import Plant
 from servoloop.core.robot import Robot
-from servoloop.core.spec import SERVO_BUSES
 from servoloop.core.target import Target
 from servoloop.formats.log_row import LogRow, columns
 from servoloop.formats.run import Run
-from servoloop.hardware.buses import open_plant, require_bus
+from servoloop.hardware.buses import bus_type, open_plant, require_bus
 from servoloop.hardware.calibration.file import Calibration, find_calibration
 from servoloop.hardware.wire import SerialWire
 from servoloop.system.child import Child
@@ -51,7 +50,7 @@ def is_emulator(port: str) -> bool:
 
 def needs_calibration(robot: Robot, port: str, calibration: Calibration | None) -> bool:
     """A servo's zero and direction depend on how it was fitted, and no reading shows a wrong one."""
-    return robot.spec.bus.kind in SERVO_BUSES and calibration is None and not is_emulator(port)
+    return bus_type(robot.spec.bus.kind).needs_calibration and calibration is None and not is_emulator(port)
 
 
 def confirm(port: str, yes: bool, here: bool = True) -> None:
