@@ -21,16 +21,21 @@ class History:
     sensors: tuple[str, ...]
     actuators: tuple[str, ...]
     times: Array
+    """[batch, tick]: when each reading was taken, in seconds of the plant's own clock."""
     values: Array
+    """[batch, tick, sensors]: the readings, in each sensor's unit."""
     commands: Array
+    """[batch, tick, actuators]: what was sent, after the Guard."""
     goal: Array
     """[batch, goals]: what the episode asks for, where the task has goals."""
 
     @classmethod
     def empty(cls, spec: RobotSpec, batch: int, goals: int) -> "History":
+        """All zeros, with the newest tick at time 0."""
         shape = (batch, spec.episode.history)
-        times = np.zeros(shape) + spec.period_s * np.arange(1 - shape[1], 1)
-        values, commands = np.zeros((*shape, len(spec.sensors))), np.zeros((*shape, len(spec.actuators)))
+        times = np.zeros(shape) + _times_up_to_zero(spec.episode.history, spec.period_s)
+        values = np.zeros((*shape, len(spec.sensors)))
+        commands = np.zeros((*shape, len(spec.actuators)))
         return cls(spec.sensor_names, spec.actuator_names, times, values, commands, np.zeros((batch, goals)))
 
     @staticmethod
@@ -49,33 +54,35 @@ class History:
         """[batch]: a sensor's reading, `ago` ticks back."""
         values: Array = self.__dict__["values"]
         if sensor not in self.sensors or not 0 <= ago < values.shape[1]:
-            raise _mistake("sensor", sensor, self.sensors, ago, ago + 1)
+            raise _read_error("sensor", sensor, self.sensors, ago, ticks_needed=ago + 1)
         return values[:, -1 - ago, self.sensors.index(sensor)].copy()
 
     def speed(self, sensor: str, ago: int = 0) -> Array:
         """[batch]: its change over one tick, per second of the plant's own clock."""
         values, times = self.__dict__["values"], self.__dict__["times"]
         if sensor not in self.sensors or not 0 <= ago < values.shape[1] - 1:
-            raise _mistake("sensor", sensor, self.sensors, ago, ago + 2)
+            raise _read_error("sensor", sensor, self.sensors, ago, ticks_needed=ago + 2)
         column = self.sensors.index(sensor)
         change = values[:, -1 - ago, column] - values[:, -2 - ago, column]
-        return np.asarray(change / (times[:, -1 - ago] - times[:, -2 - ago]))
+        elapsed_s = times[:, -1 - ago] - times[:, -2 - ago]
+        return np.asarray(change / elapsed_s)
 
     def command(self, actuator: str, ago: int = 0) -> Array:
         """[batch]: what an actuator was last sent, after the Guard."""
         commands: Array = self.__dict__["commands"]
         if actuator not in self.actuators or not 0 <= ago < commands.shape[1]:
-            raise _mistake("actuator", actuator, self.actuators, ago, ago + 1)
+            raise _read_error("actuator", actuator, self.actuators, ago, ticks_needed=ago + 1)
         return commands[:, -1 - ago, self.actuators.index(actuator)].copy()
 
     def push(self, readings: Readings, applied: Array) -> None:
-        for column, newest in ((self.times, readings.time_s), (self.values, readings.values), (self.commands, applied)):
-            column[:, :-1] = column[:, 1:]
-            column[:, -1] = newest
+        """Add a tick, and drop the oldest. `applied` is [batch, actuators]: the commands that led to the readings."""
+        for array, newest in ((self.times, readings.time_s), (self.values, readings.values), (self.commands, applied)):
+            array[:, :-1] = array[:, 1:]
+            array[:, -1] = newest
 
     def fill(self, readings: Readings, which: Mask, period_s: float) -> None:
         """Make it look as if the chosen robots had always been at rest where they are now."""
-        self.times[which] = readings.time_s[which, None] + period_s * np.arange(1 - self.times.shape[1], 1)
+        self.times[which] = readings.time_s[which, None] + _times_up_to_zero(self.times.shape[1], period_s)
         self.values[which] = readings.values[which, None]
         self.commands[which] = readings.in_force[which, None]
 
@@ -116,7 +123,12 @@ class Snapshot(History):
         return snapshot
 
 
-def _mistake(kind: str, name: str, names: tuple[str, ...], ago: int, ticks_needed: int) -> Exception:
+def _times_up_to_zero(ticks: int, period_s: float) -> Array:
+    """[tick]: evenly spaced times, of which the last is 0."""
+    return period_s * np.arange(1 - ticks, 1)
+
+
+def _read_error(kind: str, name: str, names: tuple[str, ...], ago: int, ticks_needed: int) -> Exception:
     """Why a sensor or an actuator cannot be read."""
     if name not in names:
         return ValueError(f'there is no {kind} "{name}". {suggest(str(name), names)}')

@@ -30,7 +30,7 @@ def test_a_reset_that_pumps_the_swing_stops_early_and_names_the_pendulum(folder)
 @pytest.mark.parametrize(
     ("old", "new", "rig", "named"),
     [
-        ('-1.8 * h.value("arm")', '-1.8 * (h.value("arm") - 0.5)', {"start": {"arm": 0.6}}, "arm"),
+        ('STIFFNESS * h.value("arm")', 'STIFFNESS * (h.value("arm") - 0.5)', {"start": {"arm": 0.6}}, "arm"),
         ("centring + calming", "centring", {"link": {"first_counts": {"pendulum": 135}}}, "pendulum"),
     ],
 )

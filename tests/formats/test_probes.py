@@ -104,7 +104,7 @@ sys.exit(main())"""
         ("robot.toml", "hold_s = 2", "hold_s = 2\nhistory = 2"),
         ("robot.toml", "stops = [-2.7, 2.7]", "stops = [-2.2, 2.5]"),
         ("task.py", "up**2", "up**3"),
-        ("task.py", "np.pi - 0.25", "np.pi - 0.1"),
+        ("task.py", "np.pi - UPRIGHT_WITHIN", "np.pi - 0.1"),
         ("task.py", "np.cos(angle), np.sin", "np.sin(angle + np.pi / 2), np.sin"),
         ("task.py", 'h.speed("arm"), h', '50 * (h.value("arm") - h.value("arm", 1)), h'),
         (

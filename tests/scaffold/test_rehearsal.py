@@ -64,7 +64,12 @@ def test_a_stop_that_can_bear_the_fall_may_be_declared():
             "taper = 0.3\nnudge_share = 0.001",
             r'does not follow a nudge.*"travel.nudge_share"',
         ),
-        ("task.py", '-1.8 * h.value("arm")', '-1.8 * (h.value("arm") - 0.5)', r'task.py: .*start pose in 15 s: "arm"'),
+        (
+            "task.py",
+            'STIFFNESS * h.value("arm")',
+            'STIFFNESS * (h.value("arm") - 0.5)',
+            r'task.py: .*start pose in 15 s: "arm"',
+        ),
         ("task.py", "centring + calming", "centring - calming", r'task.py: .*"pendulum" moves between'),
     ],
 )

@@ -7,6 +7,17 @@ from servoloop.core.history import History
 
 ARM_RANGE = 2.4
 MAX_VOLTS = 5.0
+UPRIGHT_WITHIN = 0.25
+NATURAL_FREQUENCY = 11  # Of the hanging pendulum, in rad/s.
+FAST_SWING = 12  # In rad/s. A pendulum this fast loses a third of its reward.
+
+# The reset's gains, in volts for each rad or rad/s. They suit late and worn rigs too.
+ARM_STIFFNESS = 1.8
+ARM_DAMPING = 0.6
+SWING_ANGLE_GAIN = 2.2
+SWING_SPEED_GAIN = 0.32
+LAST_COMMAND_GAIN = 0.12  # Allows for a command that has not yet shown in the angles.
+RESET_VOLTS = 3
 
 OBSERVATIONS = {
     "arm": "rad",
@@ -35,8 +46,9 @@ def reward(h: History) -> Array:
     """Be up, with the arm near the centre, the pendulum slow and the command smooth."""
     up = from_hanging(h) / np.pi
     centred = 1 - 0.3 * (h.value("arm") / ARM_RANGE) ** 2
-    slow = 0.5 + 0.5 * np.exp(-((h.speed("pendulum") / 12) ** 2))
-    smooth = 1 - 0.05 * ((h.command("motor") - h.command("motor", ago=1)) / MAX_VOLTS) ** 2
+    slow = 0.5 + 0.5 * np.exp(-((h.speed("pendulum") / FAST_SWING) ** 2))
+    command_change = h.command("motor") - h.command("motor", ago=1)
+    smooth = 1 - 0.05 * (command_change / MAX_VOLTS) ** 2
     return np.asarray(up**2 * centred * slow * smooth)
 
 
@@ -45,17 +57,23 @@ def ended(h: History) -> Mask:
 
 
 def on_target(h: History) -> Mask:
-    return from_hanging(h) > np.pi - 0.25
+    return from_hanging(h) > np.pi - UPRIGHT_WITHIN
 
 
 def reset(h: History) -> Array:
-    """Centre the arm, and move it so as to take energy out of the swing. The gains suit late and worn rigs too."""
+    """Centre the arm, and move it so as to take energy out of the swing."""
     angle = h.value("pendulum")
-    centring = -1.8 * h.value("arm") - 0.6 * h.speed("arm") - 0.12 * h.command("motor")
-    calming = (0.32 * h.speed("pendulum") + 2.2 * np.sin(angle)) * np.cos(angle)
-    return np.asarray(np.clip(centring + calming, -3, 3)[:, None])
+    spring = -ARM_STIFFNESS * h.value("arm")
+    centring = spring - ARM_DAMPING * h.speed("arm") - LAST_COMMAND_GAIN * h.command("motor")
+    coupling = np.cos(angle)  # How much the arm's acceleration turns the pendulum, and which way.
+    calming = (SWING_SPEED_GAIN * h.speed("pendulum") + SWING_ANGLE_GAIN * np.sin(angle)) * coupling
+    volts = np.clip(centring + calming, -RESET_VOLTS, RESET_VOLTS)
+    return np.asarray(volts[:, None])
 
 
 def ready(h: History) -> Mask:
-    swing = np.hypot(from_hanging(h), h.speed("pendulum") / 11)  # It swings at about 11 rad/s.
-    return np.asarray((swing < 0.2) & (np.abs(h.value("arm")) < 0.3) & (np.abs(h.speed("arm")) < 0.6))
+    """The pendulum's swing has a small amplitude, and the arm is slow and near the centre."""
+    swing = np.hypot(from_hanging(h), h.speed("pendulum") / NATURAL_FREQUENCY)
+    arm_centred = np.abs(h.value("arm")) < 0.3
+    arm_slow = np.abs(h.speed("arm")) < 0.6
+    return np.asarray((swing < 0.2) & arm_centred & arm_slow)
