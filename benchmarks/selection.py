@@ -69,7 +69,7 @@ class World:
         return Episode(version, phase, float(returns[0]), bool(successes[0])), EPISODE_S
 
     def adapt(self):
-        """As TwinTrainer does, it hands over a candidate that looks better in the twin, or any if the best failed."""
+        """As TwinStrategy does, it hands over a candidate that looks better in the twin, or any if the best failed."""
         self._learn()
         best, newest = self.selector.best.manifest.version, len(self.truths) - 1
         scores = {each: TwinScore(*self._in_twin[each].play(self._rng, GATE_EPISODES)) for each in (best, newest)}
@@ -93,13 +93,13 @@ class World:
 
 
 class _MadeUpSchedule(Schedule):
-    def _newest(self):
+    def _newest_policy(self):
         return self.learner.newest()
 
     def _save_selection(self):
         pass
 
-    def _keep_best(self, earlier):
+    def _store_if_replaced(self, earlier):
         pass
 
 

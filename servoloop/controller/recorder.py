@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from servoloop.core.errors import Fault
 from servoloop.formats.log_row import LogRow
 from servoloop.formats.log_writer import CHECKPOINT_EVERY_S, LogWriter
-from servoloop.system.child import Child, Parent, run_child
+from servoloop.system.child import Child, ChildFailed, Parent, run_child
 from servoloop.system.followed_folder import FollowedFolder, path_of
 
 PIPE_BYTES = 1 << 20
@@ -31,12 +30,13 @@ class Recorder:
 
     def record(self, row: LogRow) -> None:
         """Never waits and never raises, so that it is safe during a stop. `check` tells of trouble."""
-        self._refused = self._refused or not self.child.send(json.dumps(row.cells()))
+        if not self._refused:
+            self._refused = not self.child.send(json.dumps(row.cells()))
 
     def check(self) -> None:
         self.child.check()
         if self._refused:
-            raise Fault("the recorder takes no more steps: it has died, or its disk has stalled")
+            raise ChildFailed("the recorder takes no more steps: it has died, or its disk has stalled", self.child.name)
 
     def close(self) -> None:
         """Wait until every row is in the log."""

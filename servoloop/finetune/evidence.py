@@ -80,7 +80,7 @@ class TrialStats:
 
     def chance_of_higher_return(self, other: "TrialStats") -> float | None:
         variances = [each.forecast.return_std**2 for each in (self, other) if each.forecast]
-        return chance_of_higher_mean(self.returns, other.returns, variances * FORECAST_DEGREES_OF_FREEDOM)
+        return chance_of_higher_mean(self.returns, other.returns, _as_prior(variances))
 
     def chance_better_than(self, other: "TrialStats") -> float:
         """That this policy succeeds more often than `other`, or about as often and with a higher return when it does.
@@ -90,12 +90,16 @@ class TrialStats:
         if not (self.successes or other.successes):
             return _or_even(self.chance_of_higher_return(other))
         forecasts = [each.forecast for each in (self, other) if each.forecast and each.forecast.successes]
-        variances = [each.success_return_std**2 for each in forecasts] * FORECAST_DEGREES_OF_FREEDOM
+        variances = _as_prior([each.success_return_std**2 for each in forecasts])
         higher_return = _or_even(chance_of_higher_mean(self.success_returns, other.success_returns, variances))
-        others_below = np.cumsum(other.rate_distribution)
-        more_often = self.rate_distribution @ np.interp(RATES - RATE_MARGIN, RATES, others_below, left=0.0)
-        at_least_as_often = self.rate_distribution @ np.interp(RATES + RATE_MARGIN, RATES, others_below)
-        return float(more_often + (at_least_as_often - more_often) * higher_return)
+
+        # For each rate that this policy may have: the chance that the other's lies below it, less or plus the margin.
+        other_cdf = np.cumsum(other.rate_distribution)
+        other_clearly_lower = np.interp(RATES - RATE_MARGIN, RATES, other_cdf, left=0.0)
+        other_not_clearly_higher = np.interp(RATES + RATE_MARGIN, RATES, other_cdf)
+        more_often = self.rate_distribution @ other_clearly_lower
+        about_as_often = self.rate_distribution @ other_not_clearly_higher - more_often
+        return float(more_often + about_as_often * higher_return)
 
     def extended_to(self, count: int) -> "TrialStats":
         """As it would stand after `count` trials, if the results so far repeated themselves."""
@@ -120,7 +124,9 @@ class TrialStats:
         if not (returns and std):
             return 1.0
         miss = (fmean(returns) - forecast.success_return_mean) / std
-        variance_if_right, variance_if_wrong = (error**2 + 1 / len(returns) for error in (RIGHT_ERROR, WRONG_ERROR))
+        sampling_variance = 1 / len(returns)
+        variance_if_right = RIGHT_ERROR**2 + sampling_variance
+        variance_if_wrong = WRONG_ERROR**2 + sampling_variance
         # The ratio of two normal densities at `miss`.
         narrowness = math.sqrt(variance_if_wrong / variance_if_right)
         ratio = narrowness * math.exp(-(miss**2) / 2 * (1 / variance_if_right - 1 / variance_if_wrong))
@@ -133,6 +139,11 @@ def _beta(alpha: float, beta: float) -> Array:
     log_density = (alpha - 1) * np.log(RATES) + (beta - 1) * np.log1p(-RATES)
     density = np.exp(log_density - log_density.max())
     return np.asarray(density / density.sum())
+
+
+def _as_prior(variances: list[float]) -> list[float]:
+    """Each entry counts as one degree of freedom, so a forecast's variance is repeated."""
+    return variances * FORECAST_DEGREES_OF_FREEDOM
 
 
 def _or_even(chance: float | None) -> float:

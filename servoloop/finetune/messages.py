@@ -7,6 +7,8 @@ from pydantic import Field
 from servoloop.core.validation import Table
 from servoloop.finetune.evidence import Forecast
 
+HAS_TWIN = "twin"
+"""The learner's greeting, if its strategy has a twin."""
 BUSY = "busy"
 """The learner says this every second or so while it works on a round."""
 

@@ -1,4 +1,7 @@
-"""Schedule: episode after episode, with learning and changes of policy while the robot rests disarmed."""
+"""Schedule: what the robot does next, which is a trial, a rest while the learner adapts, or an exploring episode.
+
+Policies change only between episodes, with the robot disarmed. Which one is the best is for selector.py to say.
+"""
 
 import math
 from collections.abc import Callable
@@ -24,10 +27,13 @@ from servoloop.system.files import write_atomically
 REST_S = 3.0
 """Kept back from the budget for bringing the robot to rest, unless that is over a fifth of what is left."""
 OPENING_S = 0.5
+"""Allowed for the start of an episode, before the policy acts."""
 SHORTEST_S = 1.0
+"""The least budget on which a first episode is begun."""
 A_YEAR_S = 3.2e7
 """Stands for no limit, which JSON cannot carry."""
 SLUMP_SHARE = 0.3
+"""An episode is a slump if its return lies this share below the best policy's mean."""
 SLUMP_EPISODES = 3
 
 
@@ -59,48 +65,57 @@ class Schedule:
     learner: RemoteLearner
     say: Callable[[str], None]
     armed_s: float = 0.0
-    begun: int = 0
+    episodes_begun: int = 0
     played: list[Episode] = field(default_factory=list)
     drifts: list[int] = field(default_factory=list)
-    _detector: DriftDetector | None = None
-    """Only a robot at work is watched for drift."""
+    """The episodes in which a drift was found."""
+    _is_at_work: bool = False
+    """True in `work`, where only a drift calls for learning. In `improve`, each failed trial of the best one does."""
+    _detector: DriftDetector = field(default_factory=DriftDetector)
+    """Watches the best policy, at work."""
     _budget_s: float = A_YEAR_S
     _first_episode: int = 1
     """Of the robot as it is now."""
-    _owes_learning: bool = False
-    """The learner gets a turn before the best policy is tried again."""
+    _learner_goes_next: bool = False
+    """Whether the learner gets a turn before the best policy is tried again."""
     _has_new_steps: bool = False
-    _slumped_for: int = 0
+    """Since the twin was last fitted."""
+    _slumps_in_a_row: int = 0
 
-    def take_up(self) -> None:
+    def restore(self) -> None:
         """A run that was stopped may have left a candidate in the middle of its trials, or just after them."""
         stored = SelectionFile.load(self.run)
-        self._first_episode, self.selector.forecasts = stored.first_episode, dict(stored.forecasts)
-        best, newest = self.selector.best, self._newest()
+        self._first_episode = stored.first_episode
+        self.selector.forecasts = dict(stored.forecasts)
+        best, newest = self.selector.best, self._newest_policy()
         version = newest.manifest.version
         if version > best.manifest.version and self.selector.stats(version).trials:
             self.selector.candidate = newest
             self.selector.judge_candidate()
-        self._keep_best(best)
+        self._store_if_replaced(best)
         self._has_new_steps = bool(self.selector.episodes)
 
     def improve(self) -> None:
         """Go on until the best policy is proven and no candidate is on trial, or the budget is spent."""
-        self._owes_learning, self._budget_s = True, self.settings.robot_seconds
-        self._go_on(lambda: bool(self.selector.candidate) or not self.selector.is_proven)
+        self._learner_goes_next = True
+        self._budget_s = self.settings.robot_seconds
+        self._run_while(lambda: bool(self.selector.candidate) or not self.selector.is_proven)
 
     def work(self, episodes: float, seconds: float = math.inf) -> None:
         """Keep the robot at its task, and learn only after a drift, or while its best policy is failing."""
-        self._detector, self._budget_s = DriftDetector(), min(seconds, A_YEAR_S)
-        self._go_on(lambda: len(self.played) < episodes)
+        self._is_at_work = True
+        self._detector = DriftDetector()
+        self._budget_s = min(seconds, A_YEAR_S)
+        self._run_while(lambda: len(self.played) < episodes)
 
-    def _go_on(self, wanted: Callable[[], bool]) -> None:
+    def _run_while(self, wanted: Callable[[], bool]) -> None:
         selector = self.selector
         while wanted() and self._has_time():
-            trial = selector.next_trial()
-            is_learners_turn = self._owes_learning and bool(selector.best_stats.trials) and not selector.candidate
-            if trial and not is_learners_turn:
-                self._try(trial)
+            due_for_trial = selector.next_trial()
+            # The learner waits until the best policy has had a trial, and any candidate has been judged.
+            is_learners_turn = self._learner_goes_next and bool(selector.best_stats.trials) and not selector.candidate
+            if due_for_trial and not is_learners_turn:
+                self._run_trial(due_for_trial)
             elif self.learner.has_twin and self._has_new_steps:
                 self._adapt()
             else:
@@ -108,71 +123,77 @@ class Schedule:
 
     def _has_time(self) -> bool:
         """An episode that will be cut short proves nothing, so one is begun only if it would be the first."""
-        needed_s = self.robot.spec.episode.seconds + OPENING_S + REST_S if self.begun else SHORTEST_S
+        needed_s = self.robot.spec.episode.seconds + OPENING_S + REST_S if self.episodes_begun else SHORTEST_S
         return self._budget_s - self.armed_s >= needed_s
 
     def _adapt(self) -> None:
         result = self.learner.adapt()
-        self._owes_learning = self._has_new_steps = False
+        self._learner_goes_next = False
+        self._has_new_steps = False
         if result.note:
             self.say(result.note)
         self.selector.forecasts |= result.forecasts
         self._save_selection()
         if result.candidate is not None:
-            self.selector.candidate = self._newest()
+            self.selector.candidate = self._newest_policy()
 
-    def _try(self, policy: Policy) -> None:
-        selector, version, best = self.selector, policy.manifest.version, self.selector.best
+    def _run_trial(self, policy: Policy) -> None:
+        selector, best = self.selector, self.selector.best
+        version = policy.manifest.version
         goal = self.goals.goal(version, len(selector.stats(version).trials))
         episode = self._play(policy, Phase.POLICY, goal)
         if episode is None:
             return
         if policy is not best:
             self._watch_for_slump(episode)
-        elif self._detector is None:
-            self._owes_learning |= not episode.success
-        elif self._detector.add(episode):
-            self._start_over()
+        elif self._is_at_work:
+            if self._detector.add(episode):
+                self._start_over()
+        elif not episode.success:
+            self._learner_goes_next = True
         selector.add(policy, episode)
-        self._keep_best(best)
+        self._store_if_replaced(best)
 
     def _explore(self) -> None:
-        policy, self._owes_learning = self._newest(), False
+        policy = self._newest_policy()
+        self._learner_goes_next = False
         if episode := self._play(policy, Phase.EXPLORE, None):
             self._watch_for_slump(episode)
             self.selector.add(policy, episode)
 
     def _play(self, policy: Policy, phase: Phase, goal: list[float] | None) -> Episode | None:
-        settings, explores = self.settings, phase == Phase.EXPLORE
+        settings = self.settings
+        explores = phase == Phase.EXPLORE
         left_s = self._budget_s - self.armed_s
-        self.begun += 1
+        self.episodes_begun += 1
         order = Play(
-            number=self.begun,
+            number=self.episodes_begun,
             seed=settings.seed,
             explores=explores,
             scale=None if settings.algo == "online" else settings.exploration,
             goal=goal,
             act_within_s=left_s - min(REST_S, left_s / 5),
             armed_within_s=left_s,
-            waiting_counts=self._detector is not None,
+            waiting_counts=self._is_at_work,
         )
         episode, armed_s = self.driver.play(policy, order)
         self.armed_s += armed_s
         self._has_new_steps = True
         if episode:
             self.played.append(episode)
-            self.say(f"episode {self.begun}, {'exploring with ' * explores}version {episode.version}: {episode}")
+            played = f"exploring with version {episode.version}" if explores else f"version {episode.version}"
+            self.say(f"episode {self.episodes_begun}, {played}: {episode}")
         return episode
 
     def _start_over(self) -> None:
         """A policy that still succeeds after a drift has lost something all the same, so the learner gets a turn."""
-        self.drifts.append(self.begun)
+        self.drifts.append(self.episodes_begun)
         self.say("results have drifted: the robot seems to have changed, so it is measured afresh")
         self.selector.forget()
-        self._first_episode = self.begun
+        self._first_episode = self.episodes_begun
         self._save_selection()
         self.learner.start_over()
-        self._owes_learning = True
+        self._learner_goes_next = True
 
     def _save_selection(self) -> None:
         SelectionFile(first_episode=self._first_episode, forecasts=self.selector.forecasts).save(self.run)
@@ -181,23 +202,23 @@ class Schedule:
         """Roll the learner back once several of its policies in a row have done far worse than the best."""
         best_return = fmean(self.selector.best_stats.returns)
         has_slumped = episode.total_reward < best_return - SLUMP_SHARE * abs(best_return)
-        self._slumped_for = self._slumped_for + 1 if has_slumped else 0
-        if self._slumped_for == SLUMP_EPISODES:
-            self._slumped_for = 0
+        self._slumps_in_a_row = self._slumps_in_a_row + 1 if has_slumped else 0
+        if self._slumps_in_a_row == SLUMP_EPISODES:
+            self._slumps_in_a_row = 0
             self.learner.roll_back()
             self.say("the learner has got worse, and goes back to the best policy")
 
-    def _keep_best(self, earlier: Policy) -> None:
+    def _store_if_replaced(self, earlier: Policy) -> None:
         best = self.selector.best
         if best is not earlier:
             write_atomically(self.run.policy, best.data)
             self.say(f"version {best.manifest.version} is now the best policy")
-            if self._detector:
+            if self._is_at_work:
                 self._detector = DriftDetector()
                 for trial in self.selector.best_stats.trials:
                     self._detector.add(trial)
 
-    def _newest(self) -> Policy:
+    def _newest_policy(self) -> Policy:
         """The learner's newest policy, checked like any other, or the best one if the learner has none yet."""
         if not self.run.candidate.exists():
             return self.selector.best

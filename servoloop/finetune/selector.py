@@ -1,4 +1,13 @@
-"""Decides which policy gets the next trial on the robot, when a candidate replaces the best, and what was shown."""
+"""Decides which policy gets the next trial on the robot, when a candidate replaces the best, and what was shown.
+
+A trial is an episode on the robot without exploration. A candidate replaces the best policy, in `judge_candidate`, when
+
+- it has had `least_trials` trials (the setting `trials`, or eight for a task with goals), and the best has had one, and
+- it is at least REPLACEMENT likely to be the better of the two, by `TrialStats.chance_better_than` in evidence.py.
+
+It is dropped as soon as it could not get there within MOST_TRIALS. Doing well in the twin, or in an exploring episode,
+only makes a policy the candidate. The run's policy.onnx is rewritten straight after the trial that decides.
+"""
 
 import math
 from collections.abc import Sequence
@@ -43,12 +52,17 @@ class PolicySelector:
 
     def forget(self) -> None:
         """Set all evidence aside, because the robot has changed."""
-        self.episodes, self.candidate, self.forecasts = [], None, {}
+        self.episodes = []
+        self.candidate = None
+        self.forecasts = {}
 
     def stats(self, version: int) -> TrialStats:
         """Each other forecast that its trials contradict lowers the trust in this one. None ever raises it."""
-        others = (TrialStats(self._trials(other), each) for other, each in self.forecasts.items() if other != version)
-        twin_odds = TWIN_ODDS * math.prod(min(1.0, each.support_for_forecast()) for each in others)
+        others = [
+            TrialStats(self._trials(other), forecast) for other, forecast in self.forecasts.items() if other != version
+        ]
+        trust = math.prod(min(1.0, other.support_for_forecast()) for other in others)
+        twin_odds = TWIN_ODDS * trust
         return TrialStats(self._trials(version), self.forecasts.get(version), twin_odds)
 
     @property
@@ -72,7 +86,8 @@ class PolicySelector:
         if self.candidate and self.stats(self.candidate.manifest.version).successes:
             return Outcome.UNPROVEN
         best = self.best_stats
-        return Outcome.FAILED if self.is_failing or (best.trials and not best.successes) else Outcome.UNPROVEN
+        has_never_succeeded = bool(best.trials) and not best.successes
+        return Outcome.FAILED if self.is_failing or has_never_succeeded else Outcome.UNPROVEN
 
     def next_trial(self) -> Policy | None:
         """None when there is no candidate and the best policy is failing: then only learning can help."""
@@ -102,8 +117,10 @@ class PolicySelector:
         candidate, best = self.stats(self.candidate.manifest.version), self.best_stats
         if not (candidate.trials and best.trials):
             return
-        if len(candidate.trials) >= self._least_trials and candidate.chance_better_than(best) >= REPLACEMENT:
-            self.best, self.candidate = self.candidate, None
+        has_enough_trials = len(candidate.trials) >= self._least_trials
+        if has_enough_trials and candidate.chance_better_than(best) >= REPLACEMENT:
+            self.best = self.candidate
+            self.candidate = None
         elif not self._can_still_win(candidate, best):
             self.candidate = None
 

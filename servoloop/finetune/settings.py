@@ -21,11 +21,11 @@ class FinetuneSettings(Table):
     trials: Count = 3
     """The fewest trials on which a policy may become the best, or be called proven. A task with goals needs eight."""
     exploration: Annotated[NonNegative, Field(le=2)] = 0.5
-    """Times the policy's own spread."""
+    """Times the policy's own standard deviation."""
     twin: bool = True
-    """Fit a twin and practise in it. Without one, the learner has the robot's steps and the unfitted model."""
+    """Fit a twin and train in it. Without one, the learner has the robot's steps and the unfitted model."""
     practice_steps: Count = 90_000
-    """The least practice in the twin for a candidate. It gets twice as much if it needs it."""
+    """The least training in the twin for a candidate. It gets twice as much if it needs it."""
     real_share: Annotated[Share, Field(le=0.6)] = 0.05
     """The robot's part of each batch when the twin predicts well."""
     updates_per_step: Positive = 4.0

@@ -24,7 +24,15 @@ PARENT_VARIABLE = "SERVOLOOP_PARENT"
 """Holds the parent's pid, and the descriptor on which it says that it is done."""
 
 
-class Killed(Fault):
+class ChildFailed(Fault):
+    """A child process has died, or no longer does its job."""
+
+    def __init__(self, message: str, child_name: str = "") -> None:
+        super().__init__(message)
+        self.child_name = child_name
+
+
+class Killed(ChildFailed):
     """A child was ended from outside, as when memory runs out."""
 
 
@@ -98,12 +106,14 @@ class Child:
         if self.process.poll() is not None:
             raise self.failure()
 
-    def failure(self) -> Fault:
+    def failure(self) -> ChildFailed:
+        """Why the child has ended, in its own words if it left any."""
         if not self._output.closed:
             self.hear()
         code = self.process.returncode
-        kind = Killed if code < 0 else Fault
-        return kind(f"the {self.name} died: {self._cause or (f'signal {-code}' if code < 0 else f'exit code {code}')}")
+        if code < 0:
+            return Killed(f"the {self.name} died: {self._cause or f'signal {-code}'}", self.name)
+        return ChildFailed(f"the {self.name} died: {self._cause or f'exit code {code}'}", self.name)
 
     def dismiss(self) -> None:
         """Tell the child that no more will be sent. Never waits."""

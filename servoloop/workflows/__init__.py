@@ -32,7 +32,7 @@ def demo(
     threads: Annotated[int | None, "the most cores to learn on (default: 2)"] = None,
 ) -> Result:
     """Train the furuta pendulum, deploy it, see it fail on a worn rig, and fine-tune it there."""
-    from servoloop.workflows.demonstration import run_demo
+    from servoloop.workflows.robot.demo import run_demo
 
     return run_demo(out, seed, threads)
 
@@ -82,7 +82,7 @@ def export(
     run: Annotated[str | Path, "a run of train or finetune"], /, *, out: Annotated[str | Path, "a new .onnx file"]
 ) -> Result:
     """Write a run's best policy as an ONNX file, and verify it against torch."""
-    from servoloop.workflows.simulation.train import run_export
+    from servoloop.workflows.simulation.export import run_export
 
     return run_export(Path(run), Path(out))
 
@@ -145,7 +145,7 @@ def deploy(
 ) -> Result:
     """Run a policy on a robot in real time, and record every step."""
     from servoloop.workflows.robot.deploy import run_deploy
-    from servoloop.workflows.session.session import Connection
+    from servoloop.workflows.session.port import Connection
 
     flags = {"episodes": episodes, "seconds": seconds, "learn": learn, "shadow": shadow, "rate": rate}
     return run_deploy(Path(policy), Connection(port, yes, calibration, via), flags, target, out)
@@ -172,12 +172,13 @@ def finetune(
 ) -> Result:
     """Go on learning on the robot, and leave the best policy as policy.onnx in a new run."""
     from servoloop.core.validation import user_layers
-    from servoloop.workflows.robot.finetune import Finetuning
-    from servoloop.workflows.session.session import Connection
+    from servoloop.workflows.robot.finetune import run_finetune
+    from servoloop.workflows.robot.finetune_inputs import check_inputs
+    from servoloop.workflows.session.port import Connection
 
     flags = {"algo": algo, "robot_seconds": robot_seconds, "seed": seed, "threads": threads, "device": device}
     layers = user_layers(config, flags | {"data": [str(each) for each in data] or None})
-    return Finetuning(run, layers, target, out, resume).run(Connection(port, yes, calibration, via))
+    return run_finetune(check_inputs(run, layers, target, out, resume), Connection(port, yes, calibration, via))
 
 
 def log(
@@ -243,7 +244,7 @@ def init(
 
 def check(robot: RobotName, /) -> Result:
     """Find the mistakes in a robot folder, with no hardware."""
-    from servoloop.workflows.simulation.init import run_check
+    from servoloop.workflows.simulation.check import run_check
 
     return run_check(robot)
 

@@ -1,4 +1,4 @@
-"""Finds what a policy file is for, without letting the file choose any code to run."""
+"""Finds what a policy file is for, without letting the file choose any code to run, and checks that the two fit."""
 
 import os
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ from servoloop.formats.origin import ORIGIN_FILE
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.policy.relabel import relabelled
 from servoloop.formats.run import LOG_FILE, RECORD_FILE, ROBOT_FOLDER, Run
+from servoloop.formats.task_source import same_source
 from servoloop.robots import BUNDLED, bundled_target, find_target
-from servoloop.workflows.policy_check import require_fit
 
 SIGNS_OF_A_RUN = (RECORD_FILE, f"{ROBOT_FOLDER}/{SPEC_FILE}", ORIGIN_FILE, LOG_FILE)
 MOST_LINKS = 40
@@ -32,7 +32,8 @@ def target_of(policy: Policy, path: Path, given: str | Path | None) -> Target:
         return bundled_target(named.name)
     if named.kind == "gymnasium":
         # Gymnasium would import whatever stands before a colon.
-        return Target(TargetName(kind="gymnasium", name=named.name.rpartition(":")[2]), None)
+        _, _, env_id = named.name.rpartition(":")
+        return Target(TargetName(kind="gymnasium", name=env_id), None)
     raise InputError(f'{path} is for the robot folder "{named.name}". Name that folder with --target.')
 
 
@@ -44,6 +45,32 @@ def load_for_robot(path: Path, given: str | Path | None) -> tuple[Policy, Target
         raise InputError(f'"{target.name.name}" is no robot, so {path} cannot be deployed to it.')
     require_fit(policy, path, target.robot)
     return relabelled(policy, target.name), target, target.robot
+
+
+def require_fit(policy: Policy, path: Path, robot: Robot) -> None:
+    """Refuse a robot that does not fit the policy that was loaded from `path`.
+
+    A file of format 1 has only its twelve probes, so the task that it was trained on is compared too, if it is found.
+    """
+    policy.require(robot, None if policy.manifest.probes else _earlier_robot(policy, path, robot))
+
+
+def _earlier_robot(policy: Policy, path: Path, robot: Robot) -> Robot | None:
+    """The robot of the run that holds the policy, or else the bundled one that it names, if its task is another."""
+    named, beside = policy.manifest.target, path.resolve().parent
+    try:
+        if (beside / RECORD_FILE).exists() and Run.open(beside).record.target.kind != "gymnasium":
+            folder = beside / ROBOT_FOLDER
+        elif named.kind == "bundled" and named.name in BUNDLED:
+            folder = BUNDLED[named.name]
+        else:
+            return None
+        if folder.resolve() == robot.folder.resolve():
+            return None
+        earlier = Robot.load(folder)
+        return None if same_source(earlier.task, robot.task) else earlier
+    except InputError:
+        return None  # A run whose own copy is broken is a reason to give --target, and not to refuse it.
 
 
 def run_holding(path: Path) -> Run | None:

@@ -20,8 +20,9 @@ from servoloop.finetune.schedule import Schedule
 from servoloop.finetune.selection_file import SelectionFile
 from servoloop.finetune.selector import PolicySelector
 from servoloop.finetune.settings import FinetuneSettings
-from servoloop.finetune.strategies.adaptation import Adaptation
-from servoloop.finetune.strategies.twin import GATE_EPISODES, GATE_RATE, TwinTrainer, real_share
+from servoloop.finetune.strategies import choose_strategy
+from servoloop.finetune.strategies.state import FinetuneState
+from servoloop.finetune.strategies.twin import GATE_EPISODES, GATE_RATE, real_share
 from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Phase, columns
 from servoloop.formats.log_writer import LogWriter
@@ -46,8 +47,8 @@ class Tuning:
         if source:
             shutil.copy(source.policy, self.run.policy)
         self.writer, self.written = LogWriter(self.run.log, columns(bench.robot)), 0
-        self.adaptation = Adaptation(source, self.run, self.settings)
-        self.twin_trainer = TwinTrainer(self.adaptation, lambda: None)
+        self.state = FinetuneState.load(source, self.run, self.settings)
+        self.strategy = choose_strategy(self.state, lambda: None)
         self.selector = PolicySelector(Policy.load(self.run.policy), self.settings.trials)
         goals = TrialGoals(bench.robot.task, 0)
         driver = LocalDriver(bench.loop, bench.robot.spec.period_s)
@@ -57,21 +58,21 @@ class Tuning:
         rows = self.bench.rows[self.written :][:most]
         self.writer.append([row.cells() for row in rows])
         self.written += len(rows)
-        self.adaptation.read()
+        self.strategy.read()
 
     def adapt(self):
         self.commit()
-        return self.twin_trainer.adapt()
+        return self.strategy.adapt()
 
     def start_over(self):
         self.commit()
-        self.twin_trainer.start_over()
+        self.strategy.start_over()
 
     def roll_back(self):
-        self.adaptation.adopt(self.selector.best)
+        self.state.load_actor(self.selector.best)
 
     def newest(self):
-        return Policy(self.adaptation.export(), "")
+        return Policy(self.state.export(), "")
 
 
 def test_a_robot_that_changes_at_work_is_noticed_and_balances_again(furuta, trained):
@@ -87,8 +88,8 @@ def test_a_robot_that_changes_at_work_is_noticed_and_balances_again(furuta, trai
 
 def test_a_drift_with_no_failure_gets_one_round_of_learning(furuta, trained, monkeypatch):
     tuning, adapted_after = Tuning(trained, Bench(furuta)), []
-    monkeypatch.setattr("servoloop.controller.drift.DriftDetector.add", lambda *_: tuning.schedule.begun == 3)
-    tuning.adapt = lambda: adapted_after.append(tuning.schedule.begun) or RoundResult()
+    monkeypatch.setattr("servoloop.controller.drift.DriftDetector.add", lambda *_: tuning.schedule.episodes_begun == 3)
+    tuning.adapt = lambda: adapted_after.append(tuning.schedule.episodes_begun) or RoundResult()
     tuning.schedule.work(4)
     assert adapted_after == tuning.schedule.drifts == [3]
 
@@ -101,11 +102,11 @@ def test_on_a_rig_that_needs_no_help_the_policy_stays_as_it_was(furuta, trained)
     assert tuning.run.policy.read_bytes() == (trained / "policy.onnx").read_bytes()
 
 
-def test_a_policy_that_gets_by_on_a_robot_unlike_its_model_still_practises(furuta, trained, policy, monkeypatch):
+def test_a_policy_that_gets_by_on_a_robot_unlike_its_model_still_trains(furuta, trained, policy, monkeypatch):
     monkeypatch.setattr("servoloop.finetune.strategies.twin.CHECKS", 1)
     tuning, bouts = Tuning(trained, Bench(furuta, motor=1.3, payload_kg={"tip": 0.002}), practice_steps=1), []
     assert tuning.bench.episode(policy.act).success
-    tuning.adaptation.practise = lambda steps, share: bouts.append(steps)
+    tuning.strategy.train = lambda steps, share: bouts.append(steps)
     result = tuning.adapt()
     assert (bool(bouts), result.candidate) == (True, None)
     assert result.forecasts[0].successes >= GATE_RATE * GATE_EPISODES
@@ -115,7 +116,7 @@ def test_the_gate_lets_no_candidate_through_that_does_no_better_in_the_twin(furu
     monkeypatch.setattr("servoloop.finetune.strategies.twin.CHECKS", 1)
     tuning = Tuning(trained, Bench(furuta, delay_ms=40.0), practice_steps=1)
     tuning.bench.episode(policy.act)
-    tuning.adaptation.practise = lambda steps, share: None
+    tuning.strategy.train = lambda steps, share: None
     result = tuning.adapt()
     assert result.candidate is None
     assert result.forecasts[0].successes < GATE_EPISODES / 2
@@ -124,9 +125,9 @@ def test_the_gate_lets_no_candidate_through_that_does_no_better_in_the_twin(furu
 
 def test_a_candidate_that_had_won_its_trials_when_the_run_was_killed_becomes_the_best(furuta, trained):
     tuning = Tuning(trained, Bench(furuta))
-    tuning.run.candidate.write_bytes(tuning.adaptation.export())
+    tuning.run.candidate.write_bytes(tuning.state.export())
     tuning.selector.episodes += [Episode(each, Phase.POLICY, 100.0 + each, each > 0) for each in [0] * 3 + [1] * 5]
-    tuning.schedule.take_up()
+    tuning.schedule.restore()
     assert Policy.load(tuning.run.policy).manifest.version == 1
 
 
@@ -143,14 +144,14 @@ def test_steps_reach_replay_once_each_however_they_arrive_and_a_roll_back_restor
     tuning.bench.episode(policy.act)
     while tuning.written < len(tuning.bench.rows):
         tuning.commit(7)
-    whole, stored = find_transitions(tuning.bench.steps(), furuta), tuning.adaptation.real.state()
+    whole, stored = find_transitions(tuning.bench.steps(), furuta), tuning.strategy.replay.real.state()
     np.testing.assert_array_equal(stored["obs"], whole.obs)
     np.testing.assert_array_equal(stored["cut"], whole.cut)
     np.testing.assert_allclose(5 * stored["action"], whole.proposed, atol=1e-6)
 
-    scale = tuning.adaptation.training.learner.actor.obs_scale.clone()
-    assert all(tuning.adaptation.replay_once() for _ in range(50))
-    assert torch.equal(tuning.adaptation.training.learner.actor.obs_scale, scale)
+    scale = tuning.state.training.learner.actor.obs_scale.clone()
+    assert all(tuning.strategy.update_once() for _ in range(50))
+    assert torch.equal(tuning.state.training.learner.actor.obs_scale, scale)
     assert not np.array_equal(tuning.newest().act(whole.obs), policy.act(whole.obs))
     tuning.roll_back()
     np.testing.assert_array_equal(tuning.newest().act(whole.obs), policy.act(whole.obs))
@@ -161,25 +162,26 @@ def test_without_a_twin_it_learns_on_after_a_drift(furuta, trained, policy):
     for _ in range(3):
         tuning.bench.episode(policy.act)
     tuning.commit()
-    assert sum(tuning.adaptation.replay_once() for _ in range(100)) == 45
+    assert sum(tuning.strategy.update_once() for _ in range(100)) == 45
     SelectionFile(first_episode=3).save(tuning.run)
     tuning.start_over()
     tuning.commit()
-    assert len(tuning.adaptation.real) == 300
-    assert sum(tuning.adaptation.replay_once() for _ in range(100)) == 15
-    tuning.adaptation.save()
-    assert len(Adaptation(tuning.run, tuning.run, tuning.settings).real) == 300
+    assert len(tuning.strategy.replay.real) == 300
+    assert sum(tuning.strategy.update_once() for _ in range(100)) == 15
+    tuning.state.save()
+    resumed = choose_strategy(FinetuneState.load(tuning.run, tuning.run, tuning.settings), lambda: None)
+    assert len(resumed.replay.real) == 300
 
 
 def test_a_resumed_run_remembers_the_drift_and_the_forecasts(furuta, trained, monkeypatch):
     tuning = Tuning(trained, Bench(furuta))
     forecasts = {0: Forecast(episodes=9, successes=8, return_std=1, success_return_mean=2, success_return_std=1)}
-    monkeypatch.setattr("servoloop.controller.drift.DriftDetector.add", lambda *_: tuning.schedule.begun == 2)
+    monkeypatch.setattr("servoloop.controller.drift.DriftDetector.add", lambda *_: tuning.schedule.episodes_begun == 2)
     tuning.adapt = lambda: RoundResult(forecasts=forecasts)
     tuning.schedule.work(3)
     tuning.commit()
     tuning.writer.close()
-    tuning.adaptation.save()
+    tuning.state.save()
     result = workflows.finetune(trained, port="emulator", out="tuned", resume=True, robot_seconds=1)
     assert result["trials"] == 2
     assert result["chance_reliable"] == pytest.approx(tuning.selector.best_stats.chance_reliable, abs=1e-3)
@@ -198,7 +200,7 @@ def test_a_round_waits_for_rows_that_reach_the_log_late(furuta, trained, policy)
     process = LearnerProcess(
         SimpleNamespace(listen=listen, say=said.append), Run.open(trained), tuning.run, tuning.settings
     )
-    process.twin_trainer.adapt = lambda: RoundResult(note=str(process.adaptation.log.count()))
+    process.strategy.adapt = lambda: RoundResult(note=str(process.state.log.count()))
     process.serve()
     assert RoundResult.model_validate_json(said[0]).note == str(len(tuning.bench.rows))
 
@@ -208,7 +210,7 @@ def test_the_trials_of_an_arm_cover_its_goals():
     arm = find_target("so101").robot
     tuning = Tuning("source", Bench(arm))
     for _ in range(4):
-        tuning.schedule._try(tuning.selector.best)
+        tuning.schedule._run_trial(tuning.selector.best)
     asked = list(dict.fromkeys(tuple(row.goal) for row in tuning.bench.rows if row.phase == Phase.POLICY))
     assert asked == [tuple(TrialGoals(arm.task, 0).goal(0, index)) for index in range(4)]
 
@@ -226,19 +228,20 @@ def brief_conversion(monkeypatch):
 def test_a_run_of_another_algorithm_keeps_its_actor_gets_a_critic_and_learns(furuta, source, algo):
     Path("quick.toml").write_text("eval_episodes = 1")
     workflows.train("furuta", algo=source, steps=32, config="quick.toml", out="source")
-    tuning, start = Tuning("source", Bench(furuta), algo=algo), Policy.load(Path("source/policy.onnx"))
+    tuning, start = Tuning("source", Bench(furuta), algo=algo, twin=False), Policy.load(Path("source/policy.onnx"))
     obs = np.float32(start.manifest.signature.probe)
     np.testing.assert_array_equal(tuning.newest().act(obs), start.act(obs))
     tuning.bench.loop.episode(Explorer(start, None, 0.02, np.random.default_rng(0)), Phase.EXPLORE, 0)
     tuning.commit()
     if algo == "online":
-        assert (tuning.adaptation.updates, len(tuning.adaptation.real)) == (300, 0)
+        assert tuning.state.updates == 300
+        assert not hasattr(tuning.strategy, "replay")
     else:
-        assert tuning.adaptation.training.learner.q.updates == 20
-        assert all(tuning.adaptation.replay_once() for _ in range(4))
+        assert tuning.state.training.learner.q.updates == 20
+        assert all(tuning.strategy.update_once() for _ in range(4))
     assert not np.array_equal(tuning.newest().act(obs), start.act(obs))
-    tuning.adaptation.save()
-    assert Adaptation(tuning.run, tuning.run, tuning.settings).updates == tuning.adaptation.updates
+    tuning.state.save()
+    assert FinetuneState.load(tuning.run, tuning.run, tuning.settings).updates == tuning.state.updates
 
 
 @pytest.mark.usefixtures("brief_conversion")
@@ -247,7 +250,7 @@ def test_old_logs_train_with_an_edited_reward(furuta, folder, trained, policy):
     episode = earlier.episode(policy.act)
     edit(folder / "task.py", "up**2 * centred", "3 * up**2 * centred")
     tuning = Tuning(trained, Bench(furuta), find_target(folder), data=[str(recorded(earlier, "old").folder)])
-    assert tuning.adaptation.real.state()["reward"].sum() == pytest.approx(3 * episode.total_reward, rel=1e-5)
+    assert tuning.strategy.replay.real.state()["reward"].sum() == pytest.approx(3 * episode.total_reward, rel=1e-5)
 
 
 def test_from_scratch_needs_no_model(furuta, folder):
@@ -256,7 +259,7 @@ def test_from_scratch_needs_no_model(furuta, folder):
     start = tuning.selector.best
     tuning.bench.loop.episode(Explorer(start, 1.0, 0.02, np.random.default_rng(0)), Phase.EXPLORE, 0)
     tuning.commit()
-    assert all(tuning.adaptation.replay_once() for _ in range(4))
+    assert all(tuning.strategy.update_once() for _ in range(4))
     seen = find_transitions(tuning.bench.steps(), furuta).obs
-    np.testing.assert_allclose(tuning.adaptation.training.learner.actor.obs_mean, seen.mean(axis=0), atol=1e-4)
+    np.testing.assert_allclose(tuning.state.training.learner.actor.obs_mean, seen.mean(axis=0), atol=1e-4)
     assert not np.array_equal(tuning.newest().act(seen), start.act(seen))

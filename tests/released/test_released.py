@@ -13,7 +13,8 @@ from safetensors.numpy import load_file
 from servoloop import workflows
 from servoloop.emulator.preset import load_preset
 from servoloop.finetune.settings import FinetuneSettings
-from servoloop.finetune.strategies.adaptation import Adaptation
+from servoloop.finetune.strategies import choose_strategy
+from servoloop.finetune.strategies.state import FinetuneState
 from servoloop.formats.log import Log
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run
@@ -93,11 +94,12 @@ def test_a_run_of_train_resumes_with_its_own_settings_and_metrics(name):
 
 def test_the_learner_of_a_finetune_run_goes_on_where_it_was():
     run = Run.open(stored("finetune"))
-    adaptation = Adaptation(run, run, FinetuneSettings.model_validate(run.record.settings))
-    adaptation.read()
-    assert len(adaptation.real) == VALUES["logs"]["finetune"]["transitions"]
-    assert adaptation.version == Policy.load(run.candidate).manifest.version
-    assert adaptation.robot.twin == load_twin(run.twin)
+    state = FinetuneState.load(run, run, FinetuneSettings.model_validate(run.record.settings))
+    strategy = choose_strategy(state, lambda: None)
+    strategy.read()
+    assert len(strategy.replay.real) == VALUES["logs"]["finetune"]["transitions"]
+    assert state.version == Policy.load(run.candidate).manifest.version
+    assert state.robot.twin == load_twin(run.twin)
 
 
 @pytest.mark.parametrize("name", VALUES["logs"])

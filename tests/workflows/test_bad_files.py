@@ -144,7 +144,10 @@ def read_only(*names):
 
 
 def test_a_read_only_folder_is_refused_before_any_work_and_can_be_read():
-    from servoloop.workflows import calibration, deployment, identification, reporting, robots, training  # noqa: F401
+    # The commands import their modules late, and the user that `read_only` turns into may not be able to read those.
+    from servoloop.workflows.records import identify, report  # noqa: F401
+    from servoloop.workflows.robot import calibrate, deploy  # noqa: F401
+    from servoloop.workflows.simulation import export, init, train  # noqa: F401
 
     workflows.log(stored("finetune"))
     with read_only("finetune", stored("train-sac")):

@@ -63,5 +63,5 @@ def test_finetune_and_its_learner_go_on(cli):
     assert result["fault"] is None
     assert_whole_at("moved", result)
     assert workflows.log("moved")["steps"] == result["steps"]
-    assert "learner_process" in load_checkpoint(Path("moved/checkpoint.safetensors"))
+    assert "learner" in load_checkpoint(Path("moved/checkpoint.safetensors"))
     Policy.load(Path(result["policy"]))

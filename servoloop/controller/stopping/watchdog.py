@@ -26,7 +26,7 @@ from servoloop.hardware.wire import SerialWire
 from servoloop.system import hard_exit
 from servoloop.system.child import Child
 from servoloop.system.signal_log import SignalLog
-from servoloop.system.signals import handled
+from servoloop.system.signals import StopRequest, handled
 
 WAKE = signal.SIGURG
 """How the watchdog breaks into a loop that is stuck. A process with no handler for it ignores it."""
@@ -153,9 +153,23 @@ class StopWatchdog:
             # Also after a failure: this process lives, and reports it.
             self._heartbeat["armed"], self._was_armed = False, self._was_armed and self.has_fired
 
-    def stand_down(self) -> None:
-        """The robot is not armed again, and what is left to do may take its time."""
-        self._notice()
+    @contextmanager
+    def on_duty(self, stop: StopRequest) -> Iterator[None]:
+        """Around work that the watchdog may break into. If it has, or has stopped the robot, that comes out as a Fault.
+
+        After the block the robot is not armed again, and what is left to do may take its time.
+        """
+        try:
+            try:
+                yield
+            finally:
+                self._notice()
+        except Stuck as stuck:
+            if not self.has_stopped_the_robot:
+                stop.check()  # The loop was woken because it ignored a signal, and that is the cause to report.
+            raise Fault(str(stuck)) from None
+        if self.has_stopped_the_robot:
+            raise self.fault()
 
     def close(self) -> None:
         self._stack.close()

@@ -16,7 +16,11 @@ from servoloop.core.robot import Robot
 from servoloop.core.target import Target, TargetName
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run, new_folder
-from servoloop.workflows.session.session import session
+from servoloop.workflows.session.control import take_control
+from servoloop.workflows.session.outcome import SessionProgress
+from servoloop.workflows.session.port import connect
+from servoloop.workflows.session.recording import record_into
+from servoloop.workflows.session.session import open_session
 
 
 class _StoppedByLearner(ServoloopError):
@@ -27,12 +31,14 @@ def run_agent() -> dict[str, Any]:
     stream = MessageStream(0, os.dup(1), "the learner's computer")
     os.dup2(2, 1)
     try:
-        while not (first := stream.receive(BEAT_S, OPENING_S)):
-            pass
-        if first[0].get("protocol") != PROTOCOL:
+        messages: list[dict[str, Any]] = []
+        while not messages:
+            messages = stream.receive(BEAT_S, OPENING_S)
+        opening = messages[0]
+        if opening.get("protocol") != PROTOCOL:
             raise InputError("the two computers have different versions of servoloop. Install the same on both.")
         with tempfile.TemporaryDirectory() as folder:
-            _serve(stream, first[0], Path(folder))
+            _serve(stream, opening, Path(folder))
     except ServoloopError as error:
         timing = {key: value for key, value in error.result.items() if key != "fault"}
         failure = {} if isinstance(error, _StoppedByLearner) else {"error": str(error), "code": error.exit_code}
@@ -42,25 +48,29 @@ def run_agent() -> dict[str, Any]:
 
 
 def _serve(stream: MessageStream, opening: dict[str, Any], folder: Path) -> None:
-    calibration = {"calibration.json": opening["calibration"]} if opening["calibration"] else {}
-    for name, text in ({f"robot/{name}": text for name, text in opening["files"].items()} | calibration).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(base64.b64decode(text))
-    robot, orders = Robot.load(folder / "robot"), deque[dict[str, Any]]()
+    """Play the episodes that the learner's computer orders, until it says to stop."""
+    for name, encoded in opening["files"].items():
+        _write_decoded(folder / "robot" / name, encoded)
+    calibration = None
+    if opening["calibration"]:
+        calibration = folder / "calibration.json"
+        _write_decoded(calibration, opening["calibration"])
+    robot = Robot.load(folder / "robot")
+    orders: deque[dict[str, Any]] = deque()
 
     def listen() -> None:
         orders.extend(stream.receive(0))
         if any("stop" in order for order in orders):
             raise _StoppedByLearner("stopped by the learner's computer")
 
-    with session(robot, lambda opened: opened.timing()) as opened:
-        opened.connect(opening["port"], folder / "calibration.json" if calibration else None)
+    with open_session(robot, SessionProgress.timing) as session:
+        port = connect(session, opening["port"], calibration)
         target = Target(TargetName.model_validate(opening["target"]), robot)
         run = Run.create(new_folder(None, "agent"), "deploy", target, {"port": opening["port"]})
-        opened.record_into(run, is_new=True)
-        driver = LocalDriver(opened.take_control(), robot.spec.period_s)
-        opened.listeners.append(lambda row: stream.send(row=vars(row)))
-        opened.checks.append(listen)
+        recorder = record_into(session, run, is_new=True)
+        driver = LocalDriver(take_control(session, port, recorder), robot.spec.period_s)
+        recorder.listeners.append(lambda row: stream.send(row=vars(row)))
+        session.checks.append(listen)
         stream.send(opened=[f"the robot's computer keeps its own log in {run.folder.resolve()}"])
         while True:
             driver.rest(until=lambda: bool(orders))
@@ -68,4 +78,9 @@ def _serve(stream: MessageStream, opening: dict[str, Any], folder: Path) -> None
             policy = Policy(base64.b64decode(order["policy"]), "the policy that was sent")
             policy.require(robot)
             episode, armed_s = driver.play(policy, Play.model_validate(order["play"]))
-            stream.send(played=[episode and asdict(episode), armed_s], timing=opened.timing())
+            stream.send(played=[asdict(episode) if episode else None, armed_s], timing=session.progress.timing())
+
+
+def _write_decoded(path: Path, encoded: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(base64.b64decode(encoded))

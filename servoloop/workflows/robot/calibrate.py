@@ -1,4 +1,4 @@
-"""`calibrate`."""
+"""`calibrate`: guides the user through zeros, signs and ranges, and writes a calibration file."""
 
 import os
 import select
@@ -15,14 +15,16 @@ from servoloop.hardware.calibration.guide import Guide
 from servoloop.robots import find_robot
 from servoloop.system.files import require_new, write_atomically
 from servoloop.system.realtime import real_time_priority
-from servoloop.workflows.session.session import Session, confirm, is_emulator, session
+from servoloop.workflows.session.port import confirm, find_device, is_emulator, open_port, watched
+from servoloop.workflows.session.session import Session, open_session
 
 DEFAULT_FILE = "calibration.json"
 POLL_S = 0.02
 
 
 def run_calibrate(name: str | Path, port: str, out: str | Path | None, yes: bool) -> dict[str, Any]:
-    robot, path = find_robot(name), Path(DEFAULT_FILE if out is None else out)
+    robot = find_robot(name)
+    path = Path(DEFAULT_FILE if out is None else out)
     kind = robot.spec.bus.kind
     require_bus(kind)
     if not bus_type(kind).is_built_in:
@@ -33,9 +35,11 @@ def run_calibrate(name: str | Path, port: str, out: str | Path | None, yes: bool
     # Nothing drives a servo arm here, and it goes limp only once the operator has taken its weight.
     confirm(port, yes or bus_type(kind).has_servos)
     attended = bool(sys.stdin and sys.stdin.isatty()) and not is_emulator(port)
-    with session(robot, lambda _: {"calibration": None, "problems": []}) as opened:
-        ask = partial(_ask, opened) if attended else None
-        guide = Guide(robot.spec, opened.open_wire(port), opened.clock, opened.stop.check, ask, opened.watch)
+    with open_session(robot, lambda _: {"calibration": None, "problems": []}) as session:
+        ask = partial(_ask, session) if attended else None
+        opened = session.teardown.enter_context(open_port(session, find_device(session, port)))
+        watch = partial(watched, session, opened)
+        guide = Guide(robot.spec, opened.wire, session.clock, session.stop.check, ask, watch)
         with real_time_priority():
             calibration = guide.run()
     result = {"calibration": None, "notes": guide.notes, "problems": guide.problems}
@@ -46,12 +50,12 @@ def run_calibrate(name: str | Path, port: str, out: str | Path | None, yes: bool
     return result | {"calibration": str(path)}
 
 
-def _ask(opened: Session, instruction: str, meanwhile: Callable[[], object]) -> None:
+def _ask(session: Session, instruction: str, meanwhile: Callable[[], object]) -> None:
     # An Enter that was pressed twice must not answer the next question, which may drop the arm or start a motor.
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    opened.status.say(f"{instruction}. Then press Enter.")
+    session.status.say(f"{instruction}. Then press Enter.")
     while not select.select([sys.stdin], [], [], POLL_S)[0]:
-        opened.stop.check()
+        session.stop.check()
         meanwhile()
     if not os.read(sys.stdin.fileno(), 4096):
         raise InputError("the input ended before the calibration did, so nothing was written.")

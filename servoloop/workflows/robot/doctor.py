@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""`doctor`: finds the robot, measures its link, and names the fix for each problem. Nothing moves."""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
@@ -14,7 +14,8 @@ from servoloop.hardware.doctor import Examination, Findings
 from servoloop.hardware.wire import Wire
 from servoloop.robots import find_robot
 from servoloop.system.realtime import real_time_priority
-from servoloop.workflows.session.session import NOT_CALIBRATED, Session, needs_calibration, session
+from servoloop.workflows.session.port import NOT_CALIBRATED, calibration_for, find_device, needs_calibration, open_port
+from servoloop.workflows.session.session import Session, open_session
 
 USB_SERIAL = Path("/sys/bus/usb-serial/devices")
 MAX_LATENCY_MS = 2
@@ -25,32 +26,34 @@ def run_doctor(name: str | Path, port: str | None, calibration: str | Path | Non
     robot = find_robot(name)
     require_bus(robot.spec.bus.kind)
     ports = [port] if port is not None else sorted(each.device for each in comports() if each.vid is not None)
-    findings, chosen = Findings(), None
+    findings = Findings()
+    chosen = None
     if not ports:
         findings.problems.append("there is no USB serial port. Plug the robot in, or name its port with --port.")
-    with session(robot, lambda _: {"problems": findings.problems}) as opened:
+    with open_session(robot, lambda _: {"problems": findings.problems}) as session:
         for each in ports:
-            opened.status.say(f"looking at {each}")
-            build = opened.find_calibration(each, calibration)
-            found = _examine(opened, opened.locate(each), build)
+            session.status.say(f"looking at {each}")
+            calibrated = calibration_for(robot, each, calibration)
+            found = _examine(session, find_device(session, each), calibrated)
             if found.baud:
-                found.notes += [NOT_CALIBRATED] * needs_calibration(robot, each, build)
+                if needs_calibration(robot, each, calibrated):
+                    found.notes.append(NOT_CALIBRATED)
                 findings, chosen = found, each
                 break
             findings.problems += found.problems
     return {"ports": ports, "port": chosen, **asdict(findings)}
 
 
-def _examine(opened: Session, port: str, calibration: Calibration | None) -> Findings:
-    spec, check = opened.robot.spec, opened.stop.check
+def _examine(session: Session, port: str, calibration: Calibration | None) -> Findings:
+    spec, check = session.robot.spec, session.stop.check
     try:
-        with opened.holding(port) as wire, real_time_priority() as real_time:
+        with open_port(session, port) as opened, real_time_priority() as real_time:
 
             def at_rate(baud: int) -> AbstractContextManager[Wire]:
-                wire.set_baud(baud)
-                return nullcontext(wire)
+                opened.wire.set_baud(baud)
+                return nullcontext(opened.wire)
 
-            found = Examination(spec, at_rate, opened.clock, check).run(calibration)
+            found = Examination(spec, at_rate, session.clock, check).run(calibration)
     except InputError as error:
         return Findings(problems=[str(error)])
     if not real_time:

@@ -17,7 +17,7 @@ from servoloop.system.child import POLL_S, Child
 from servoloop.system.mailbox import Mailbox
 from servoloop.system.signal_log import SignalLog
 from servoloop.system.signals import StopRequest
-from servoloop.workflows.session.session import confirm
+from servoloop.workflows.session.port import confirm
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 CLOSE_S = 45.0

@@ -25,7 +25,11 @@ from servoloop.system.files import write_atomically
 from servoloop.system.mailbox import Mailbox
 from servoloop.system.signal_log import SignalReader
 from servoloop.workflows.session.background import Opening
-from servoloop.workflows.session.session import Session, session
+from servoloop.workflows.session.control import take_control
+from servoloop.workflows.session.outcome import SessionProgress
+from servoloop.workflows.session.port import connect
+from servoloop.workflows.session.recording import record_into
+from servoloop.workflows.session.session import Session, open_session
 from servoloop.workflows.targets import load_for_robot
 
 
@@ -49,26 +53,29 @@ class Program:
         if lines is None and not (self.is_leaving and self._parent.is_alive):
             raise Fault("the program ended without closing the robot")
 
-    def check(self, opened: Session) -> None:
+    def check(self, session: Session) -> None:
         """A program that cannot act on what the robot does must not leave it moving."""
-        opened.stop.number = opened.stop.number or self._signals.stopping_signal()
-        opened.stop.check()
+        session.stop.number = session.stop.number or self._signals.stopping_signal()
+        session.stop.check()
         self.listen()
         if self._is_suspended():
-            opened.stop.check()  # Ctrl-Z reaches both processes.
+            session.stop.check()  # Ctrl-Z reaches both processes.
             raise Fault("the program was suspended, so the robot was stopped")
-        if opened.loop and self.is_leaving:
-            opened.loop.leaving = True
+        if session.progress.loop and self.is_leaving:
+            session.progress.loop.leaving = True
 
     def _is_suspended(self) -> bool:
         try:
-            return os.pread(self._stat, 256, 0).rpartition(b") ")[2].startswith(b"T")
+            stat = os.pread(self._stat, 256, 0)  # As in "1234 (python) T ...", where T stands for stopped.
         except ProcessLookupError:
             return False
+        _, _, after_name = stat.rpartition(b") ")
+        return after_name.startswith(b"T")
 
 
 def serve(parent: Parent, opening_json: str) -> None:
-    opening, policy = Opening.model_validate_json(opening_json), None
+    opening = Opening.model_validate_json(opening_json)
+    policy = None
     program = Program(parent, opening.descriptors["signals"])
     given = opening.target.given() if opening.target else None
     if opening.policy is not None:
@@ -91,27 +98,29 @@ def serve(parent: Parent, opening_json: str) -> None:
 
 def _run_session(program: Program, opening: Opening, target: Target, policy: Policy | None, group: int) -> None:
     assert target.robot
-    with session(target.robot, lambda opened: opened.timing()) as opened:
+    with open_session(target.robot, SessionProgress.timing) as session:
         # In the program's process group, Ctrl-C and Ctrl-Z come straight here, whatever the program makes of them.
         with suppress(OSError):
             os.setpgid(0, group)
-        opened.checks.append(lambda: program.check(opened))
-        opened.connect(opening.port, opening.calibration)
+        session.checks.append(lambda: program.check(session))
+        port = connect(session, opening.port, opening.calibration)
         run = Run.create(Path(opening.out), "deploy", target, {"port": opening.port})
         if policy:
             write_atomically(run.policy, policy.data)
-        opened.record_into(run, is_new=True)
-        loop = opened.take_control()
+        recorder = record_into(session, run, is_new=True)
+        loop = take_control(session, port, recorder)
         loop.leaving = program.is_leaving
         program.tell(opened=True)
         if policy:
-            _drive(opened, loop, policy, opening)
+            _drive(session, loop, policy, opening)
         else:
-            _serve_episodes(opened, loop, program)
+            _serve_episodes(session, loop, program)
 
 
-def _drive(opened: Session, loop: Loop, policy: Policy, opening: Opening) -> None:
-    goals, state = Mailbox(opening.descriptors["goal"]), Mailbox(opening.descriptors["state"])
+def _drive(session: Session, loop: Loop, policy: Policy, opening: Opening) -> None:
+    """Run the policy with no time limit, taking goals from the program and giving it readings."""
+    goals = Mailbox(opening.descriptors["goal"])
+    state = Mailbox(opening.descriptors["state"])
     reached: list[float] | None = None
 
     def note_goal_reached(row: LogRow, _obs: Array) -> None:
@@ -123,19 +132,20 @@ def _drive(opened: Session, loop: Loop, policy: Policy, opening: Opening) -> Non
         if loop.ticks.steps:
             state.put({"values": loop.ticks.readings.values[0].tolist(), "reached": reached})
 
-    opened.checks.append(exchange)
+    session.checks.append(exchange)
     loop.endless = True
     if loop.episode(policy.act, Phase.POLICY, policy.manifest.version, watch=note_goal_reached):
-        raise Fault(f"{opened.robot.spec.name} left its task's range, and was brought to rest")
+        raise Fault(f"{session.robot.spec.name} left its task's range, and was brought to rest")
 
 
-def _serve_episodes(opened: Session, loop: Loop, program: Program) -> None:
+def _serve_episodes(session: Session, loop: Loop, program: Program) -> None:
     while True:
         loop.ticks.rest(until=lambda: bool(program.orders) or program.is_leaving)
         if program.is_leaving:
             return
-        if "seed" in (order := program.orders.popleft()):  # Any other is an action that came too late.
-            SteppedEpisode(loop, opened.robot, opened.clock, program, order["episode"]).play(order["seed"])
+        order = program.orders.popleft()
+        if "seed" in order:  # Any other is an action that came too late.
+            SteppedEpisode(loop, session.robot, session.clock, program, order["episode"]).play(order["seed"])
 
 
 if __name__ == "__main__":

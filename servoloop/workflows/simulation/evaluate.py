@@ -1,4 +1,4 @@
-"""`eval`."""
+"""`eval`: scores a policy file in simulation."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -14,8 +14,7 @@ from servoloop.sim.evaluation import MAX_AT_ONCE, make_batch, score
 from servoloop.sim.film import film_policy
 from servoloop.sim.robustness import measure_robustness
 from servoloop.system.files import require_new
-from servoloop.workflows.policy_check import require_fit
-from servoloop.workflows.targets import target_of
+from servoloop.workflows.targets import require_fit, target_of
 
 ROBUSTNESS_EPISODES = 20
 

@@ -1,4 +1,4 @@
-"""`train` and `export`."""
+"""`train`: learns in simulation, and leaves the best policy in a run."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,8 +13,6 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from servoloop.core.arrays import State
 from servoloop.core.errors import InputError, ServoloopError
 from servoloop.core.validation import merge, user_layers
-from servoloop.export import read_weights
-from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run, new_folder, resumable
 from servoloop.formats.twin import load_twin
 from servoloop.learn.algorithms import find_algorithm, resolve_settings
@@ -22,7 +20,6 @@ from servoloop.learn.settings import BUDGETS
 from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
 from servoloop.sim.model import require_self_contained
-from servoloop.system.files import require_new, write_atomically
 from servoloop.system.signals import deferred_signals
 
 FREE_ON_RESUME = (*BUDGETS, "max_steps", "threads", "device", "checkpoint_s")
@@ -73,24 +70,6 @@ def run_train(
             raise
     run.keep_result(result := _result(run, training))
     return result
-
-
-def run_export(folder: Path, out: Path) -> dict[str, Any]:
-    run = Run.open(folder)
-    require_new(out)
-    training, _ = Training.load(run)
-    if run.record.command == "finetune":
-        # The loop, not the learner, knows which policy did best on the robot.
-        best = Policy.load(run.policy)
-        if training.target.robot:
-            best.require(training.target.robot)
-        exported = training.export(read_weights(best), best.manifest.version, best.manifest.probes)
-    elif training.kept:
-        exported = training.export_evaluated(training.kept)
-    else:
-        raise InputError(f"{folder} has evaluated no policy yet. Continue it with `train --resume`.")
-    write_atomically(out, exported.data)
-    return {"policy": str(out), "max_error": exported.max_error}
 
 
 def _resumed_settings(run: Run, config: str | Path | None, flags: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,136 @@
+"""Checks all that `finetune` was given, before anything is opened or written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from servoloop.core.errors import InputError
+from servoloop.core.robot import SPEC_FILE, Robot
+from servoloop.core.target import Target
+from servoloop.core.validation import Layer, merge
+from servoloop.finetune.goals import TrialGoals
+from servoloop.finetune.selection_file import SelectionFile
+from servoloop.finetune.settings import FROM_SCRATCH, FinetuneSettings
+from servoloop.formats.log import Log
+from servoloop.formats.policy.file import Policy
+from servoloop.formats.run import RECORD_FILE, Run, new_folder, resumable
+from servoloop.formats.task_source import same_source
+from servoloop.robots import find_target
+from servoloop.workflows.targets import require_fit
+
+
+@dataclass(frozen=True)
+class FinetuneInputs:
+    origin: Run | None
+    """The run to start from. None from scratch."""
+    resumed: Run | None
+    folder: Path
+    target: Target
+    robot: Robot
+    settings: FinetuneSettings
+    start_policy: Policy | None
+    goals: TrialGoals
+    first_episode: int
+    """The first one since the robot last changed."""
+
+
+def check_inputs(
+    start: str | Path, layers: list[Layer], given_target: str | Path | None, out: str | Path | None, resume: bool
+) -> FinetuneInputs:
+    """`start` is a run, or a robot to learn from scratch. `layers` are the user's settings."""
+    origin = Run.open(Path(start)) if Path(start, RECORD_FILE).exists() else None
+    resumed = resumable(out, "finetune") if resume else None
+    if resumed and given_target is not None and not _is_same_robot(find_target(given_target), resumed):
+        raise InputError(
+            f"a resumed run keeps its own task and robot, and {given_target} differs from them. To change them, start "
+            f"anew: finetune {out} --target ..."
+        )
+    source = resumed or origin
+    if source is None:
+        _require_robot(find_target(start), str(start))
+    keeps_own_target = resume or given_target is None
+    target = source.target() if source and keeps_own_target else find_target(given_target or start)
+    robot = _require_robot(target, target.name.name)
+    if source:
+        _require_critics(source)
+
+    earlier: list[Layer] = [
+        ("the defaults", {} if source else FROM_SCRATCH),
+        (f"{robot.folder / SPEC_FILE}, [finetune]", robot.spec.finetune),
+    ]
+    if resumed:
+        earlier.append((str(resumed.folder), resumed.record.settings))
+    settings = _with_checked_data(merge(FinetuneSettings, earlier + layers), robot)
+    if resumed and settings.algo != resumed.record.settings["algo"]:
+        raise InputError(f"{out} was started with another --algo, and a resumed run cannot change it.")
+
+    start_policy = _start_policy(resumed, origin, robot)
+    return FinetuneInputs(
+        origin=origin,
+        resumed=resumed,
+        folder=resumed.folder if resumed else new_folder(out, "finetune"),
+        target=target,
+        robot=robot,
+        settings=settings,
+        start_policy=start_policy,
+        goals=TrialGoals(robot.task, settings.seed),
+        first_episode=SelectionFile.load(resumed).first_episode if resumed else 1,
+    )
+
+
+def _require_robot(target: Target, name: str) -> Robot:
+    if target.robot is None:
+        raise InputError(f'"{name}" is neither a run on a robot, a robot folder nor a bundled robot.')
+    return target.robot
+
+
+def _require_critics(source: Run) -> None:
+    """Runs of `deploy` and `sweep` hold a policy, but no checkpoint."""
+    if source.record.command == "deploy":
+        raise InputError(f"{source.folder} is a run of deploy. Start from a run of train, and give this as --data.")
+    if source.record.command == "sweep":
+        raise InputError(f"{source.folder} is a sweep. Start from a run in {source.trials}, such as its `best`.")
+
+
+def _start_policy(resumed: Run | None, origin: Run | None, robot: Robot) -> Policy | None:
+    # A run that was killed as it began has no policy of its own yet.
+    holder = resumed if resumed and resumed.policy.exists() else origin
+    if holder is None:
+        return None
+    policy = Policy.load(holder.policy)
+    require_fit(policy, holder.policy, robot)
+    return policy
+
+
+def _is_same_robot(target: Target, run: Run) -> bool:
+    """In all that bears on how it is driven: the robot file, the files that this names, and the task's source."""
+    given, stored = target.robot, run.target(quietly=True).robot
+    if not (given and stored and given.spec.model_dump() == stored.spec.model_dump()):
+        return False
+    return _named_files(given) == _named_files(stored) and same_source(given.task, stored.task)
+
+
+def _named_files(robot: Robot) -> list[bytes]:
+    paths = [robot.folder / name for name in (robot.spec.simulation.model, robot.spec.bus.calibration) if name]
+    return [path.read_bytes() for path in paths if path.is_file()]
+
+
+def _with_checked_data(settings: FinetuneSettings, robot: Robot) -> FinetuneSettings:
+    """Logs hold raw readings, so those of any task will do, if they are from a robot that is wired the same."""
+    for folder in settings.data:
+        run = Run.open(Path(folder))
+        Log(run.log).require_sound()
+        recorded = run.target(quietly=True).robot
+        if not (recorded and _is_wired_alike(recorded, robot)):
+            raise InputError(
+                f"--data {folder} was recorded with other sensors, actuators or rate than {robot.spec.name}'s."
+            )
+        if list(recorded.task.goals) != list(robot.task.goals):
+            raise InputError(f"--data {folder} was recorded with other goals than {robot.task.path} has.")
+    if settings.data and settings.algo == "online":
+        raise InputError("online keeps no replay, so it cannot learn from --data.")
+    return settings.model_copy(update={"data": [str(Path(folder).resolve()) for folder in settings.data]})
+
+
+def _is_wired_alike(recorded: Robot, robot: Robot) -> bool:
+    theirs, ours = recorded.signature(), robot.signature()
+    return (theirs.wiring, theirs.rate_hz, theirs.high) == (ours.wiring, ours.rate_hz, ours.high)
