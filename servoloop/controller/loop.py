@@ -177,7 +177,7 @@ class Loop:
                     return False
                 self.ticks.send(Phase.RESET, command)
                 self.ticks.sense()
-            self.ticks.unchecked.pop()
+            self.ticks.mark_checked(self.ticks.unchecked[-1])
         return True
 
     def _check_directions_by_hand(self, within_s: float) -> bool:

@@ -38,10 +38,9 @@ class TickRunner:
         self.armed_s = 0.0
         self._version = self._first_tick = 0
         self._armed = False
-        self.unchecked = self.stepper.guard.unchecked = [
-            index for index, each in enumerate(robot.spec.actuators) if each.travel
-        ]
-        """The drives whose direction is still to be seen."""
+        self.unchecked = robot.spec.drives_with_travel
+        """The drives that have yet to pass the wiring check."""
+        self.stepper.guard.suspend_travel(self.unchecked)
         self.readings: Readings
         self._row: LogRow | None = None  # The last tick's, which waits for its outcome.
 
@@ -52,6 +51,11 @@ class TickRunner:
             self._check()
             pace.wait()
             self._plant.read()
+
+    def mark_checked(self, drive: int) -> None:
+        """That drive has passed the wiring check, so the Guard may brake it."""
+        self.unchecked = tuple(each for each in self.unchecked if each != drive)
+        self.stepper.guard.suspend_travel(self.unchecked)
 
     def number_next(self, version: int) -> None:
         """Rows from now on are of a new episode, and of this policy version."""

@@ -10,6 +10,7 @@ from servoloop.controller.preflight.start_pose import explain_unready
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault
 from servoloop.core.guard.limit import Trip
+from servoloop.core.guard.swinging_load import Sway
 from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.emulator.direct import DirectPlant
 from servoloop.emulator.preset import Preset
@@ -132,7 +133,9 @@ def _wall_to_wall(rehearsal: Rehearsal, robot: Robot, first: Array, then: Array,
         nonlocal actions, fastest
         if seconds < ACTING_S:
             return False
-        actions, speed = then, float((stepper.guard.motion(stepper.history)[1][0] * np.sign(then))[limited].max())
+        actions = then
+        speeds = Sway(spec).steady_motion(stepper.history, np.flatnonzero(limited)).speed[0]
+        speed = float((speeds * np.sign(then)[limited]).max())
         fastest = max(fastest, speed)
         return seconds >= 2 * ACTING_S or (stops_in_flight and 0 < speed < 0.9 * fastest)
 

@@ -12,7 +12,7 @@ import numpy as np
 from servoloop.controller.preflight.direction import drive_direction, load_direction
 from servoloop.controller.trace import Trace
 from servoloop.core.arrays import Array
-from servoloop.core.guard import FROZEN_COUNTS
+from servoloop.core.guard.frozen_sensors import FROZEN_COUNTS
 from servoloop.core.plant import PlantFault
 from servoloop.core.spec import RobotSpec
 from servoloop.core.spec.channels import GENTLE_SHARE

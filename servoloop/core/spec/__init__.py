@@ -145,7 +145,13 @@ class RobotSpec(Table):
         return [self.sensor_names.index(each.sensor) if each.sensor else 0 for each in self.actuators]
 
     @cached_property
+    def drives_with_travel(self) -> tuple[int, ...]:
+        """The indices of the actuators that have travel limits."""
+        return tuple(index for index, each in enumerate(self.actuators) if each.travel)
+
+    @cached_property
     def positional(self) -> Mask:
+        """[actuators]: which are servos, and so are given a position as their goal."""
         return np.array([each.mode == "position" for each in self.actuators])
 
     @cached_property

@@ -74,6 +74,21 @@ class Travel(Table):
             raise ValueError("margin and taper leave no room between the stops. Lower them.")
         return self
 
+    @property
+    def delay_s(self) -> float:
+        return self.delay_ms / 1000
+
+    @property
+    def middle(self) -> float:
+        """Halfway between the stops."""
+        return sum(self.stops) / 2
+
+    @property
+    def span(self) -> float:
+        """From one stop to the other."""
+        low, high = self.stops
+        return high - low
+
 
 class Actuator(Table):
     """Named as in the model. A "drive" is given volts, a torque or a force. A "position" servo is given a goal, and
@@ -120,6 +135,11 @@ class Actuator(Table):
         if self.supply and max(self.max, -self.min) > self.supply:
             raise ValueError(f"min and max must lie within the supply of {self.supply:g}.")
         return self
+
+    @property
+    def full_drive(self) -> float:
+        """The size of a drive's strongest command, whichever way that is."""
+        return max(self.max, -self.min)
 
     @property
     def action_unit(self) -> str:
