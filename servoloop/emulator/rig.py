@@ -11,68 +11,77 @@ from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
 from servoloop.emulator.preset import Preset
 from servoloop.sim.model import Model
-from servoloop.sim.sensing import Sensing
+from servoloop.sim.physics import past_dead_band
+from servoloop.sim.sensing import SensorModel
 
 STEP_S = 0.001
 SPEED_TERM = 2
 """Of an actuator's `biasprm`: the force for each unit of speed."""
-PAYLOAD, NO_MASS = "payload on ", 1e-9
+PAYLOAD = "payload on "
+NO_MASS = 1e-9
 
 
 class Rig:
+    """The physical side of an emulated robot. A Board or a Chain is its electronics."""
+
     def __init__(self, robot: Robot, preset: Preset) -> None:
+        spec = robot.spec
         self._preset = preset
-        self.model = model = Model.load(robot, STEP_S, lambda spec: _add_payloads(spec, preset))
-        model.mj.actuator_gainprm *= preset.motor
-        model.mj.actuator_biasprm *= preset.motor
-        for joint, friction in preset.friction.items():
-            model.mj.dof_frictionloss[model.dof(joint)] += friction
-        for joint, stiffness in preset.spring.items():
-            model.mj.jnt_stiffness[model.find("joint", joint)] += stiffness
-        self._unloaded = {}
-        if preset.payload_after_s:
-            for body in (model.mj.body(PAYLOAD + name) for name in preset.payload_kg):
-                self._unloaded[body.id], body.mass = float(body.mass[0]), NO_MASS
-            mujoco.mj_setConst(model.mj, mujoco.MjData(model.mj))
+        self.model = model = Model.load(robot, STEP_S, lambda mj_spec: _add_payloads(mj_spec, preset))
+        _apply_wear(model, preset)
+        self._later_payloads = _withhold_payloads(model, preset)
         self.data = mujoco.MjData(model.mj)
-        middles = {joint: sum(limits) / 2 for joint, limits in robot.spec.simulation.start.items()}
-        for joint, position in (middles | preset.start).items():
-            self.data.qpos[:] = model.placed(self.data.qpos[None], joint, np.array([position]))[0]
         self.step_s = float(model.mj.opt.timestep)
-        self.time_s, self._first_armed_s = 0.0, math.inf
+        self.time_s = 0.0
+        self._first_armed_s = math.inf
+
+        middles = {joint: sum(limits) / 2 for joint, limits in spec.simulation.start.items()}
+        for joint, position in (middles | preset.start).items():
+            self.data.qpos[:] = model.with_joint_at(self.data.qpos[None], joint, np.array([position]))[0]
+        self._rng = np.random.default_rng(0)
+        self._ctrl_indices = model.ctrl_indices()
+        self._sensors = SensorModel(model, 1)
+        mujoco.mj_forward(model.mj, self.data)
+        self._sensors.reset(np.arange(1), self.data.sensordata[None], self._rng)
+        self._start_pose = self.data.qpos.copy()
+
+        self._cogging = [(model.qpos_index(joint), model.dof(joint), each) for joint, each in preset.cogging.items()]
+        self._stops = [
+            (index, model.qpos_index(each.sensor), model.dof(each.sensor), each.travel.stops)
+            for index, each in enumerate(spec.actuators)
+            if each.travel and each.sensor
+        ]
+        self.has_stops = bool(self._stops)
         self.hardest_strike = 0.0
         """The highest speed at which a joint has been at one of its mechanical stops."""
         self.strikes: dict[int, float] = {}
         """The same for each drive's joint, by the actuator's index."""
-        self._controls, self._sensing, self._rng = model.controls(), Sensing(model, 1), np.random.default_rng(0)
-        mujoco.mj_forward(model.mj, self.data)
-        self._sensing.restart(np.arange(1), self.data.sensordata[None], self._rng)
-        self._start = self.data.qpos.copy()
-        self._cogging = [(model.position(joint), model.dof(joint), each) for joint, each in preset.cogging.items()]
-        self._stops = [
-            (index, model.position(each.sensor), model.dof(each.sensor), each.travel.stops)
-            for index, each in enumerate(robot.spec.actuators)
-            if each.travel and each.sensor
-        ]
-        self.has_stops = bool(self._stops)
-        self._coming: deque[tuple[float, Array]] = deque()
-        spec = robot.spec
-        self._is_servo, servos = spec.positional, [each for each in spec.actuators if each.mode == "position"]
-        self._servos = np.array([model.find("actuator", each.name) for each in servos], dtype=int)
-        self._servo_controls = np.array(self._controls)[self._is_servo]
-        self._shafts = np.array([model.position(str(each.sensor)) for each in servos], dtype=int)
-        self._shaft_dofs = np.array([model.dof(str(each.sensor)) for each in servos], dtype=int)
-        model.mj.actuator_forcerange[self._servos] *= preset.motor
-        self._gains, self._biases = model.mj.actuator_gainprm[self._servos], model.mj.actuator_biasprm[self._servos]
-        self._goals, self._targets = self.data.qpos[self._shafts], self.data.qpos[self._shafts]
-        self._powered = np.ones(len(servos), dtype=bool)
+
+        self._delayed: deque[tuple[float, Array]] = deque()
+        """The commands on their way, each after the time at which it acts."""
+        self._is_servo = spec.positional
+        self._dead_band = np.where(self._is_servo, 0.0, preset.dead_band)
         self._drives = [model.find("actuator", each.name) for each in spec.actuators if each.mode == "drive"]
         self._back_emf = model.mj.actuator_biasprm[self._drives, SPEED_TERM]
+
+        # From here on, arrays are [servo].
+        servos = [each for each in spec.actuators if each.mode == "position"]
+        self._servos = np.array([model.find("actuator", each.name) for each in servos], dtype=int)
+        self._servo_ctrl_indices = np.array(self._ctrl_indices)[self._is_servo]
+        self._shafts = np.array([model.qpos_index(str(each.sensor)) for each in servos], dtype=int)
+        self._shaft_dofs = np.array([model.dof(str(each.sensor)) for each in servos], dtype=int)
+        model.mj.actuator_forcerange[self._servos] *= preset.motor
+        self._gains = model.mj.actuator_gainprm[self._servos]
+        self._biases = model.mj.actuator_biasprm[self._servos]
+        self._goals = self.data.qpos[self._shafts]
+        self._targets = self.data.qpos[self._shafts]
+        """What each servo's own controller aims at. It follows the goal at the preset's `goal_slew`."""
+        self._powered = np.ones(len(servos), dtype=bool)
 
     def values(self) -> Array:
         """[sensors], before they are rounded to counts."""
         self.model.require_stable(self.data.warning.number)
-        return np.asarray(self._sensing.values(self.data.qpos[None], self._rng)[0])
+        return np.asarray(self._sensors.values(self.data.qpos[None], self._rng)[0])
 
     def note_arming(self) -> None:
         self._first_armed_s = min(self._first_armed_s, self.time_s)
@@ -83,68 +92,103 @@ class Rig:
 
     def hold_by_hand(self) -> None:
         """Stand in for an operator who holds the robot in its start pose."""
-        self.data.qpos[:], self.data.qvel[:] = self._start, 0.0
+        self.data.qpos[:] = self._start_pose
+        self.data.qvel[:] = 0.0
 
     def place(self, joint: str, position: float) -> None:
         """Stand in for an operator who moves one joint, and takes that for the start pose."""
-        self._start[self.model.position(joint)] = self.data.qpos[self.model.position(joint)] = position
+        index = self.model.qpos_index(joint)
+        self._start_pose[index] = self.data.qpos[index] = position
 
     def drive(self, commands: Array) -> None:
         """[actuators]: a drive's volts, torque or force, and a servo's goal."""
-        felt = np.sign(commands) * np.maximum(np.abs(commands) - self._preset.dead_band * ~self._is_servo, 0)
-        self._coming.append((self.time_s + self._preset.delay_ms / 1000, felt))
+        acts_at_s = self.time_s + self._preset.delay_ms / 1000
+        self._delayed.append((acts_at_s, past_dead_band(commands, self._dead_band)))
 
     def enable_bridges(self, enabled: bool) -> None:
         """An enabled H-bridge shorts an undriven motor, whose back-EMF then brakes it. A disabled one lets it coast."""
-        self.model.mj.actuator_biasprm[self._drives, SPEED_TERM] = self._back_emf * enabled
+        self.model.mj.actuator_biasprm[self._drives, SPEED_TERM] = self._back_emf if enabled else 0.0
 
     def power(self, powered: Mask) -> None:
         """Turn each servo's torque on or off, after its goal was given. They start on."""
         waking = powered & ~self._powered
         self._targets[waking] = self.data.qpos[self._shafts[waking]]
-        if waking.any() and self._coming:
+        if waking.any() and self._delayed:
             # Goals from before it woke, which are still on their way, were never acted on.
             self._goals[waking] = self._targets[waking]
-            for _, commands in list(self._coming)[:-1]:
+            for _, commands in list(self._delayed)[:-1]:
                 commands[np.flatnonzero(self._is_servo)[waking]] = self._targets[waking]
         self._powered = powered
-        self.model.mj.actuator_gainprm[self._servos] = self._gains * powered[:, None]
-        self.model.mj.actuator_biasprm[self._servos] = self._biases * powered[:, None]
+        self.model.mj.actuator_gainprm[self._servos] = np.where(powered[:, None], self._gains, 0.0)
+        self.model.mj.actuator_biasprm[self._servos] = np.where(powered[:, None], self._biases, 0.0)
 
     def efforts(self) -> tuple[Array, Array]:
         """Each servo's speed, and its force as a share of its most."""
-        most = self.model.mj.actuator_forcerange[self._servos, 1]
-        return self.data.qvel[self._shaft_dofs], self.data.qfrc_actuator[self._shaft_dofs] / np.where(
-            most, most, np.inf
-        )
+        force_limit = self.model.mj.actuator_forcerange[self._servos, 1]
+        force_limit = np.where(force_limit, force_limit, np.inf)  # Zero means that there is none.
+        return self.data.qvel[self._shaft_dofs], self.data.qfrc_actuator[self._shaft_dofs] / force_limit
 
     def step(self) -> None:
+        """Advance by `step_s`."""
         data = self.data
-        while self._coming and self._coming[0][0] < self.time_s + self.step_s / 2:
-            data.ctrl[self._controls] = commands = self._coming.popleft()[1]
+        while self._delayed and self._delayed[0][0] < self.time_s + self.step_s / 2:
+            _, commands = self._delayed.popleft()
+            data.ctrl[self._ctrl_indices] = commands
             self._goals = commands[self._is_servo]
         if len(self._servos):
-            slew, play = self._preset.goal_slew * self.step_s, self._preset.backlash / 2
-            self._targets += np.minimum(np.maximum(self._goals - self._targets, -slew), slew)
-            slack = np.minimum(np.maximum(self._targets - data.qpos[self._shafts], -play), play)
-            data.ctrl[self._servo_controls] = self._targets - slack
+            self._step_servos()
         for position, dof, cogging in self._cogging:
             data.qfrc_applied[dof] = cogging.torque * math.sin(cogging.per_turn * data.qpos[position])
         mujoco.mj_step(self.model.mj, data)
-        if self._sensing.channels:
-            self._sensing.follow(data.sensordata[None, None])
+        if self._sensors.mujoco_sensors:
+            self._sensors.push(data.sensordata[None, None])
         self.time_s += self.step_s
-        if self._unloaded and self.time_s >= self._preset.payload_after_s:
-            self._load()
+        if self._later_payloads and self.time_s >= self._preset.payload_after_s:
+            self._add_later_payloads()
+        self._note_strikes()
+
+    def _step_servos(self) -> None:
+        """Slew each target towards its goal. Within the backlash, an error gives no force."""
+        # np.clip would be much slower on such small arrays.
+        most_slew = self._preset.goal_slew * self.step_s
+        self._targets += np.minimum(np.maximum(self._goals - self._targets, -most_slew), most_slew)
+        half_backlash = self._preset.backlash / 2
+        errors = self._targets - self.data.qpos[self._shafts]
+        slack = np.minimum(np.maximum(errors, -half_backlash), half_backlash)
+        self.data.ctrl[self._servo_ctrl_indices] = self._targets - slack
+
+    def _note_strikes(self) -> None:
         for index, position, dof, (low, high) in self._stops:
-            if not low < data.qpos[position] < high:
-                self.strikes[index] = max(self.strikes.get(index, 0.0), abs(float(data.qvel[dof])))
+            if not low < self.data.qpos[position] < high:
+                self.strikes[index] = max(self.strikes.get(index, 0.0), abs(float(self.data.qvel[dof])))
                 self.hardest_strike = max(self.hardest_strike, self.strikes[index])
 
-    def _load(self) -> None:
-        while self._unloaded:
-            body, self.model.mj.body_mass[body] = self._unloaded.popitem()
+    def _add_later_payloads(self) -> None:
+        for body, mass in self._later_payloads.items():
+            self.model.mj.body_mass[body] = mass
+        self._later_payloads.clear()
         mujoco.mj_setConst(self.model.mj, mujoco.MjData(self.model.mj))
+
+
+def _apply_wear(model: Model, preset: Preset) -> None:
+    model.mj.actuator_gainprm *= preset.motor
+    model.mj.actuator_biasprm *= preset.motor
+    for joint, friction in preset.friction.items():
+        model.mj.dof_frictionloss[model.dof(joint)] += friction
+    for joint, stiffness in preset.spring.items():
+        model.mj.jnt_stiffness[model.find("joint", joint)] += stiffness
+
+
+def _withhold_payloads(model: Model, preset: Preset) -> dict[int, float]:
+    """If the payloads come later, make them weightless for now. Returns their masses, by body."""
+    masses = {}
+    if preset.payload_after_s:
+        for name in preset.payload_kg:
+            body = model.mj.body(PAYLOAD + name)
+            masses[body.id] = float(body.mass[0])
+            body.mass = NO_MASS
+        mujoco.mj_setConst(model.mj, mujoco.MjData(model.mj))
+    return masses
 
 
 def _add_payloads(spec: mujoco.MjSpec, preset: Preset) -> None:

@@ -16,7 +16,7 @@ class Camera(AbstractContextManager["Camera"]):
         # A model whose meshes were dropped has nothing else to show.
         self._options.flags[mujoco.mjtVisFlag.mjVIS_INERTIA] = not model.body_geomnum[1:].any()
 
-    def shoot(self, data: mujoco.MjData) -> Array:
+    def render(self, data: mujoco.MjData) -> Array:
         mujoco.mj_forward(self._model, data)
         self._renderer.update_scene(data, 0 if self._model.ncam else -1, self._options)
         pixels: Array = self._renderer.render()

@@ -50,12 +50,14 @@ def play_episodes(env: BatchEnv, act: Callable[[Array], Array], visits: Visits |
     `visits` is given each history that a robot's policy acts on.
     """
     size = len(env.obs)
-    returns, successes, running = np.zeros(size), np.zeros(size, dtype=bool), np.ones(size, dtype=bool)
+    returns = np.zeros(size)
+    successes = np.zeros(size, dtype=bool)
+    running = np.ones(size, dtype=bool)
     while running.any():
         if visits and isinstance(env, RobotBatch):
             visits.add(env.stepper.history[running])
         step = checked_step(env, act(env.obs))
-        returns += step.reward * running
+        returns[running] += step.reward[running]
         successes |= step.success & running
         running &= ~step.ended
     return returns, successes
@@ -64,6 +66,7 @@ def play_episodes(env: BatchEnv, act: Callable[[Array], Array], visits: Visits |
 def score(
     target: Target, act: Callable[[Array], Array], episodes: int, seed: int, visits: Visits | None = None
 ) -> Score:
+    """Play `episodes` episodes, in batches that each have a seed of their own."""
     batches = []
     for first in range(0, episodes, MAX_AT_ONCE):
         env = make_batch(target, min(MAX_AT_ONCE, episodes - first), seed + (first << 32))

@@ -47,45 +47,50 @@ def _in_child(out: Path, *arguments: str | Path) -> None:
         child.wait_until_ready(StopRequest())
     except InputError as error:
         lacks_gl = no_screen and bool(re.search("GL|egl|died as it started", str(error)))
-        hint = " With no screen, MuJoCo needs EGL (libegl1 and libgl1-mesa-dri on Debian)." * lacks_gl
+        hint = " With no screen, MuJoCo needs EGL (libegl1 and libgl1-mesa-dri on Debian)." if lacks_gl else ""
         raise InputError(f"cannot film an episode: {error}.{hint}") from error
     finally:
         child.close(1.0)
 
 
-def _played(env: gymnasium.Env[Any, Any], policy: Policy, seed: int) -> Frames:
+def _policy_frames(env: gymnasium.Env[Any, Any], policy: Policy, seed: int) -> Frames:
     rate_hz = env.metadata.get("render_fps") or FRAMES_PER_S
-    every, (obs, _) = max(1, round(rate_hz / FRAMES_PER_S)), env.reset(seed=seed)
+    ticks_per_frame = max(1, round(rate_hz / FRAMES_PER_S))
+    obs, _ = env.reset(seed=seed)
     with env:
         while True:
-            yield env.render(), every / rate_hz
-            for _ in range(every):
+            yield env.render(), ticks_per_frame / rate_hz
+            for _ in range(ticks_per_frame):
                 obs, _, terminated, truncated, _ = env.step(policy.act(obs[None].astype("float32"))[0])
                 if terminated or truncated:
                     return
 
 
-def _recorded(robot: Robot, log: Log, episode: int) -> Frames:
-    model, every = Model.load(robot), max(1, round(robot.spec.rate_hz / FRAMES_PER_S))
+def _recorded_frames(robot: Robot, log: Log, episode: int) -> Frames:
+    model = Model.load(robot)
+    ticks_per_frame = max(1, round(robot.spec.rate_hz / FRAMES_PER_S))
+    steps = log.episode_steps(episode, ticks_per_frame * MAX_FRAMES)
     data = mujoco.MjData(model.mj)
     with Camera(model.mj) as camera:
-        for values in log.episode_steps(episode, every * MAX_FRAMES).group("value", model.encoder_names())[::every]:
-            data.qpos[model.sensed()] = values
-            yield camera.shoot(data), every * robot.spec.period_s
+        for values in steps.group("value", model.encoder_names())[::ticks_per_frame]:
+            data.qpos[model.encoder_qpos_indices()] = values
+            yield camera.render(data), ticks_per_frame * robot.spec.period_s
 
 
 def _film(parent: Parent, out: str, kind: str, target: str, source: str, number: str) -> None:
+    """Runs in the child. `source` and `number` are a log and an episode in it, or else a policy and a seed."""
     if kind == "recording":
-        frames = _recorded(Robot.load(Path(target)), Log(Path(source)), int(number))
+        frames = _recorded_frames(Robot.load(Path(target)), Log(Path(source)), int(number))
     else:
         env = make_env(target, render_mode="rgb_array") if kind == "gymnasium" else RobotEnv(Path(target), "rgb_array")
-        frames = _played(env, Policy.load(Path(source)), int(number))
+        frames = _policy_frames(env, Policy.load(Path(source)), int(number))
     shots = [(Image.fromarray(pixels), seconds) for pixels, seconds in islice(frames, MAX_FRAMES)]
     # One palette for all frames lets each store only what has changed.
-    palette = shots[0][0].quantize(128, Image.Quantize.MAXCOVERAGE)
+    first_image, frame_s = shots[0]
+    palette = first_image.quantize(128, Image.Quantize.MAXCOVERAGE)
     first, *rest = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image, _ in shots)
     with replacing(Path(out)) as partial:
-        first.save(partial, "GIF", save_all=True, append_images=rest, duration=1000 * shots[0][1], loop=0)
+        first.save(partial, "GIF", save_all=True, append_images=rest, duration=1000 * frame_s, loop=0)
     parent.ready()
 
 

@@ -43,7 +43,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         if self.render_mode is None:
             return None
         self._camera = self._camera or Camera(self._batch.plant.model.mj)
-        return self._camera.shoot(self._batch.plant.physics.batch.get_data(0))
+        return self._camera.render(self._batch.plant.physics.batch.get_data(0))
 
     def close(self) -> None:
         if self._camera:

@@ -30,7 +30,7 @@ class Model:
     def load(
         cls, robot: Robot, longest_step_s: float = np.inf, edit: Callable[[mujoco.MjSpec], None] = lambda spec: None
     ) -> "Model":
-        """The timestep is shortened until a whole number of them makes one tick."""
+        """Compile the model, after `edit`. Its timestep is shortened until a whole number of them makes one tick."""
         path = robot.folder / robot.spec.simulation.model
         try:
             spec = mujoco.MjSpec.from_file(str(path))
@@ -58,20 +58,26 @@ class Model:
             raise InputError(f'{path} has no {kind} "{name}". {suggest(name, known)}')
         return index
 
-    def position(self, joint: str) -> int:
+    def qpos_index(self, joint: str) -> int:
         """A joint's index in `qpos`."""
         return int(self.mj.jnt_qposadr[self.find("joint", joint)])
 
-    def placed(self, poses: Array, name: str, values: Array) -> Array:
+    def with_joint_at(self, poses: Array, name: str, values: Array) -> Array:
         """[count, nq] poses with one joint set to `values`. A free joint is turned, by "NAME.roll", .pitch or .yaw."""
-        poses, (joint, _, turn) = poses.copy(), name.rpartition(".")
-        index = mujoco.mj_name2id(self.mj, mujoco.mjtObj.mjOBJ_JOINT, joint) if joint else -1
-        if turn in TURNS and index >= 0 and self.mj.jnt_type[index] == int(mujoco.mjtJoint.mjJNT_FREE):
-            for pose, value in zip(poses, values, strict=True):
-                mujoco.mju_quatIntegrate(pose[self.position(joint) + 3 :][:4], np.eye(3)[TURNS.index(turn)], value)
+        poses = poses.copy()
+        joint, _, turn = name.rpartition(".")
+        if turn in TURNS and self._is_free_joint(joint):
+            axis = np.eye(3)[TURNS.index(turn)]
+            first = self.qpos_index(joint) + 3  # Its position comes before its quaternion.
+            for quaternion, angle in zip(poses[:, first : first + 4], values, strict=True):
+                mujoco.mju_quatIntegrate(quaternion, axis, angle)
         else:
-            poses[:, self.position(name)] = values
+            poses[:, self.qpos_index(name)] = values
         return poses
+
+    def _is_free_joint(self, name: str) -> bool:
+        index = mujoco.mj_name2id(self.mj, mujoco.mjtObj.mjOBJ_JOINT, name) if name else -1
+        return bool(index >= 0 and self.mj.jnt_type[index] == int(mujoco.mjtJoint.mjJNT_FREE))
 
     def dof(self, joint: str) -> int:
         """A joint's index in `qvel`."""
@@ -80,11 +86,15 @@ class Model:
     def encoder_names(self) -> list[str]:
         return [self.robot.spec.sensor_names[index] for index in self.robot.spec.encoders]
 
-    def sensed(self) -> list[int]:
+    def encoder_qpos_indices(self) -> list[int]:
         """Each encoder's index in `qpos`, in the robot file's order."""
-        return [self.position(name) for name in self.encoder_names()]
+        return [self.qpos_index(name) for name in self.encoder_names()]
 
-    def controls(self) -> list[int]:
+    def encoder_dofs(self) -> list[int]:
+        """Each encoder's index in `qvel`, in the robot file's order."""
+        return [self.dof(name) for name in self.encoder_names()]
+
+    def ctrl_indices(self) -> list[int]:
         """Each actuator's index in `ctrl`, in the robot file's order."""
         return [int(self.mj.actuator_ctrladr[self.find("actuator", name)]) for name in self.robot.spec.actuator_names]
 

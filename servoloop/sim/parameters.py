@@ -1,22 +1,82 @@
-"""The physical parameters in which a real robot may differ from its model, found from the model and the robot file."""
+"""The physical parameters in which a real robot may differ from its model.
 
-from dataclasses import dataclass
-from typing import Any
+ModelParams holds the numbers that the simulator runs on. A Parameter is one named way of changing them, such as a
+body's mass or a motor's strength, and a twin is a value for each Parameter.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
-from servoloop.core.arrays import Array
+from servoloop.core.arrays import Array, State
 from servoloop.sim.model import Model
 
-FIELDS = (
-    *("body_mass", "body_inertia", "body_ipos", "dof_damping", "dof_frictionloss", "jnt_stiffness"),
-    *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange"),
-)
-"""MuJoCo's. A rig also has a `delay_s`, a `dead_band` for each actuator and a `zero_error` for each sensor."""
 LONGEST_DELAY_S = 0.08
 SMALL_ACCELERATION = 2.0
 """In rad/s². Friction and springs are expected to be of the size that gives a joint this."""
+MUJOCO_FIELDS = (
+    "body_mass",
+    "body_inertia",
+    "body_ipos",
+    "dof_damping",
+    "dof_frictionloss",
+    "jnt_stiffness",
+    "actuator_gainprm",
+    "actuator_biasprm",
+    "actuator_forcerange",
+)
+
+
+@dataclass
+class ModelParams:
+    """The numbers of a batch of simulated robots. Checkpoints store each array under its field's name."""
+
+    # The MUJOCO_FIELDS, each [robot, ...] over its shape in MjModel.
+    body_mass: Array
+    body_inertia: Array
+    body_ipos: Array
+    dof_damping: Array
+    dof_frictionloss: Array
+    jnt_stiffness: Array
+    actuator_gainprm: Array
+    actuator_biasprm: Array
+    actuator_forcerange: Array
+
+    # The rest are applied outside MuJoCo.
+    delay_s: Array
+    """[robot]: from sending a command until it acts."""
+    dead_band: Array
+    """[robot, actuator]: the part of a command that has no effect."""
+    zero_error: Array
+    """[robot, sensor]: what is added to each true value."""
+
+    @classmethod
+    def nominal(cls, model: Model, count: int) -> "ModelParams":
+        """`count` robots that are just like the model."""
+        spec = model.robot.spec
+        return cls(
+            **{name: np.repeat(getattr(model.mj, name)[None], count, axis=0) for name in MUJOCO_FIELDS},
+            delay_s=np.zeros(count),
+            dead_band=np.zeros((count, len(spec.actuators))),
+            zero_error=np.zeros((count, len(spec.sensors))),
+        )
+
+    @classmethod
+    def from_state(cls, state: State) -> "ModelParams":
+        return cls(**{each.name: state[each.name] for each in fields(cls)})
+
+    def arrays(self) -> dict[str, Array]:
+        """The arrays themselves, not copies, by name."""
+        return dict(vars(self))
+
+
+class ParamEntry(NamedTuple):
+    """A place in one robot's ModelParams: the name of an array, and an index into it."""
+
+    array: str
+    at: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -26,67 +86,81 @@ class Parameter:
     """A "factor" is kept as its logarithm. Anything else is added to the model's value."""
     prior: float
     """The standard deviation of what is expected, before any data."""
-    places: tuple[tuple[str, tuple[int, ...]], ...]
+    entries: list[ParamEntry]
+    """What it changes."""
     low: float = -np.inf
     high: float = np.inf
 
 
+def make_params(model: Model, parameters: list[Parameter], values: Array) -> ModelParams:
+    """The model's own numbers, changed by [robot, parameter] `values`."""
+    params = ModelParams.nominal(model, len(values))
+    for parameter, column in zip(parameters, values.T, strict=True):
+        value = np.clip(column, parameter.low, parameter.high)
+        for entry in parameter.entries:
+            of_every_robot: Any = (slice(None), *entry.at)
+            view = getattr(params, entry.array)[of_every_robot].T  # With robots last, `value` broadcasts.
+            if parameter.unit == "factor":
+                view *= np.exp(value)
+            else:
+                view += value
+    return params
+
+
 def find_parameters(model: Model) -> list[Parameter]:
+    """All that a twin of this robot has. Twin files store their names, in this order."""
     spec = model.robot.spec
-    found = [Parameter("delay", "s", 0.02, (("delay_s", ()),), 0.0, LONGEST_DELAY_S)]
-    found += [each for body in range(1, model.mj.nbody) for each in _of_body(model.mj, body)]
+    found = [Parameter("delay", "s", prior=0.02, entries=[ParamEntry("delay_s")], low=0.0, high=LONGEST_DELAY_S)]
+    for body in range(1, model.mj.nbody):  # Body 0 is the world.
+        found += _body_parameters(model.mj, body)
     for index in spec.encoders:
         sensor = spec.sensors[index]
-        found += _of_joint(model, sensor.name, sensor.hangs)
-        found.append(Parameter(f"offset.{sensor.name}", sensor.unit, 0.02, (("zero_error", (index,)),)))
+        found += _joint_parameters(model, sensor.name, sensor.hangs)
+        zero_error = ParamEntry("zero_error", (index,))
+        found.append(Parameter(f"offset.{sensor.name}", sensor.unit, prior=0.02, entries=[zero_error]))
     for index, actuator in enumerate(spec.actuators):
-        place = (model.find("actuator", actuator.name),)
-        gains = (("actuator_gainprm", place), ("actuator_biasprm", place))
-        found.append(Parameter(f"motor.{actuator.name}", "factor", 0.35, gains))
+        motor = model.find("actuator", actuator.name)
+        gains = [ParamEntry("actuator_gainprm", (motor,)), ParamEntry("actuator_biasprm", (motor,))]
+        found.append(Parameter(f"motor.{actuator.name}", "factor", prior=0.35, entries=gains))
         if actuator.mode == "drive":
-            band = (("dead_band", (index,)),)
-            found.append(Parameter(f"dead_band.{actuator.name}", actuator.action_unit, 0.06 * actuator.max, band, 0.0))
+            name, band = f"dead_band.{actuator.name}", ParamEntry("dead_band", (index,))
+            found.append(Parameter(name, actuator.action_unit, prior=0.06 * actuator.max, entries=[band], low=0.0))
     return found
 
 
-def make_rigs(model: Model, parameters: list[Parameter], values: Array) -> dict[str, Array]:
-    """[rig, ...] arrays for the FIELDS and the rest, given [rig, parameter] values."""
-    spec, count = model.robot.spec, len(values)
-    rigs = {name: np.repeat(getattr(model.mj, name)[None], count, axis=0) for name in FIELDS}
-    rigs["delay_s"] = np.zeros(count)
-    rigs["dead_band"] = np.zeros((count, len(spec.actuators)))
-    rigs["zero_error"] = np.zeros((count, len(spec.sensors)))
-    for parameter, column in zip(parameters, values.T, strict=True):
-        value = np.clip(column, parameter.low, parameter.high)
-        for name, index in parameter.places:
-            place: Any = (slice(None), *index)
-            view = rigs[name][place].T
-            view[...] = view * np.exp(value) if parameter.unit == "factor" else view + value
-    return rigs
-
-
-def _of_body(mj: mujoco.MjModel, body: int) -> list[Parameter]:
-    if not (mj.body_weldid[body] and mj.body_mass[body]):
+def _body_parameters(mj: mujoco.MjModel, body: int) -> list[Parameter]:
+    """Its mass, how widely that is spread (its inertia at a given mass), and its centre of mass."""
+    can_move = mj.body_weldid[body] != 0
+    if not (can_move and mj.body_mass[body]):
         return []
     name = mj.body(body).name or f"body_{body}"
-    size = max(np.linalg.norm(mj.body_ipos[body]), np.sqrt(mj.body_inertia[body].max() / mj.body_mass[body]))
-    centre = [
-        Parameter(f"centre_{axis}.{name}", "m", 0.25 * float(size), (("body_ipos", (body, index)),))
-        for index, axis in enumerate("xyz")
+    mass, inertia = ParamEntry("body_mass", (body,)), ParamEntry("body_inertia", (body,))
+    found = [
+        Parameter(f"mass.{name}", "factor", prior=0.3, entries=[mass, inertia]),
+        Parameter(f"spread.{name}", "factor", prior=0.3, entries=[inertia]),
     ]
-    mass = Parameter(f"mass.{name}", "factor", 0.3, (("body_mass", (body,)), ("body_inertia", (body,))))
-    return [mass, Parameter(f"spread.{name}", "factor", 0.3, (("body_inertia", (body,)),)), *centre]
+    gyration_radius_m = np.sqrt(mj.body_inertia[body].max() / mj.body_mass[body])
+    size_m = float(max(np.linalg.norm(mj.body_ipos[body]), gyration_radius_m))
+    for index, axis in enumerate("xyz"):
+        centre = ParamEntry("body_ipos", (body, index))
+        found.append(Parameter(f"centre_{axis}.{name}", "m", prior=0.25 * size_m, entries=[centre]))
+    return found
 
 
-def _of_joint(model: Model, name: str, hangs: bool) -> list[Parameter]:
-    mj, dof = model.mj, model.dof(name)
-    small, friction = SMALL_ACCELERATION * float(mj.dof_M0[dof]), float(mj.dof_frictionloss[dof])
-    force, per = ("N", "m") if mj.jnt_type[mj.dof_jntid[dof]] == int(mujoco.mjtJoint.mjJNT_SLIDE) else ("N·m", "rad")
-    found = [Parameter(f"friction.{name}", force, small + friction / 2, (("dof_frictionloss", (dof,)),), -friction)]
+def _joint_parameters(model: Model, name: str, hangs: bool) -> list[Parameter]:
+    """Its dry friction, its damping and its spring. The lower bounds keep each total from going negative."""
+    mj, dof, joint = model.mj, model.dof(name), model.find("joint", name)
+    slides = mj.jnt_type[joint] == int(mujoco.mjtJoint.mjJNT_SLIDE)
+    force_unit, stiffness_unit = ("N", "N/m") if slides else ("N·m", "N·m/rad")
+    small_force = SMALL_ACCELERATION * float(mj.dof_M0[dof])
+
+    friction = float(mj.dof_frictionloss[dof])
+    entries = [ParamEntry("dof_frictionloss", (dof,))]
+    found = [Parameter(f"friction.{name}", force_unit, small_force + friction / 2, entries, low=-friction)]
     if mj.dof_damping[dof]:
-        found.append(Parameter(f"damping.{name}", "factor", 0.5, (("dof_damping", (dof,)),)))
+        found.append(Parameter(f"damping.{name}", "factor", prior=0.5, entries=[ParamEntry("dof_damping", (dof,))]))
     if not hangs:  # A joint that turns without end can have no spring.
-        joint = model.find("joint", name)
-        spring = (("jnt_stiffness", (joint,)),)
-        found.append(Parameter(f"spring.{name}", f"{force}/{per}", small, spring, -float(mj.jnt_stiffness[joint])))
+        stiffness = float(mj.jnt_stiffness[joint])
+        entries = [ParamEntry("jnt_stiffness", (joint,))]
+        found.append(Parameter(f"spring.{name}", stiffness_unit, small_force, entries, low=-stiffness))
     return found

@@ -1,69 +1,97 @@
-"""Draws rigs and their start poses: healthy ones about the model, or likely ones about a twin."""
+"""Domain randomisation: samples each episode's physical parameters and start pose."""
 
 import numpy as np
 
 from servoloop.core.arrays import Array, Mask
 from servoloop.core.errors import InputError
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import LONGEST_DELAY_S, SMALL_ACCELERATION, find_parameters, make_rigs
+from servoloop.sim.parameters import SMALL_ACCELERATION, ModelParams, find_parameters, make_params
+from servoloop.sim.physics import longest_delay_s
 
-TWIN_RANGE = 0.33
+TWIN_RANGE_SHARE = 0.33
 """About a twin, the robot file's ranges shrink to this share. They then stand for what no parameter expresses."""
-TWIN_DOUBT = 0.5
-"""Draws use this share of the fit's uncertainty. It is linear, and further out it strays from rigs that fit."""
+TWIN_STD_SHARE = 0.5
+"""Samples use this share of the fit's uncertainty. That is linearised, and further out it strays from what fits."""
 
 
-class RigDrawer:
+class DomainRandomiser:
+    """Samples ModelParams about the model or, if the robot has one, about its twin.
+
+    The ranges are the robot file's `simulation.randomise`. The robot's `stress` is applied on top of them.
+    """
+
     def __init__(self, model: Model) -> None:
-        self._model, self._twin = model, model.robot.twin
+        self._model = model
+        self._twin = model.robot.twin
+        self._range_share = TWIN_RANGE_SHARE if self._twin else 1.0
         self._parameters = find_parameters(model) if self._twin else []
         if self._twin and list(self._twin.values) != [each.name for each in self._parameters]:
             raise InputError(f"the twin was fitted to another model than that of {model.robot.folder}.")
 
-    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+    def sample(self, rng: np.random.Generator, count: int) -> ModelParams:
+        """Parameters for `count` robots. A seed's results depend on the order of these draws."""
         model, spec, stress = self._model, self._model.robot.spec, self._model.robot.stress
-        ranges, share = spec.simulation.randomise, TWIN_RANGE if self._twin else 1.0
-        rigs = make_rigs(model, self._parameters, self._likely_values(rng, count))
+        ranges = spec.simulation.randomise
+        params = make_params(model, self._parameters, self._sample_twin_values(rng, count))
 
-        def scale(by: float, stressed: float, *names: str) -> None:
-            factors = stressed * rng.uniform(1 - by * share, 1 + by * share, rigs[names[0]].shape[:2])
-            for name in names:
-                rigs[name] = (rigs[name].T * factors.T).T
+        mass_factors = stress.mass * self._factors(rng, ranges.mass, params.body_mass.shape)  # [robot, body]
+        params.body_mass *= mass_factors
+        params.body_inertia *= mass_factors[..., None]
 
-        def add(values: Array, low: float, high: float) -> None:
-            drawn = rng.uniform(low, high, count)
-            values[:] = np.maximum(0, values + (share * (drawn - (low + high) / 2) if self._twin else drawn))
+        robots_by_actuators = params.actuator_gainprm.shape[:2]
+        motor_factors = stress.motor * self._factors(rng, ranges.motor, robots_by_actuators)
+        params.actuator_gainprm *= motor_factors[..., None]
+        params.actuator_biasprm *= motor_factors[..., None]
+        params.actuator_forcerange *= stress.motor
 
-        scale(ranges.mass, stress.mass, "body_mass", "body_inertia")
-        scale(ranges.motor, stress.motor, "actuator_gainprm", "actuator_biasprm")
-        rigs["actuator_forcerange"] *= stress.motor
-        scale(ranges.damping, 1.0, "dof_damping")
-        add(rigs["delay_s"], ranges.delay_ms[0] / 1000, ranges.delay_ms[1] / 1000)
+        params.dof_damping *= self._factors(rng, ranges.damping, params.dof_damping.shape)
+
+        shortest_ms, longest_ms = ranges.delay_ms
+        delay_s = self._add_uniform(rng, params.delay_s, shortest_ms / 1000, longest_ms / 1000)
+        params.delay_s = np.minimum(delay_s + stress.delay_ms / 1000, longest_delay_s(spec))
+
+        friction = params.dof_frictionloss
         for joint, (low, high) in ranges.friction.items():
-            add(rigs["dof_frictionloss"][:, model.dof(joint)], low, high)
-        errors = [ranges.zero_error.get(name, 0.0) for name in spec.sensor_names]
-        rigs["zero_error"] += rng.uniform(-1, 1, (count, len(errors))) * errors
-        rigs["delay_s"] = np.minimum(
-            rigs["delay_s"] + stress.delay_ms / 1000, LONGEST_DELAY_S + ranges.delay_ms[1] / 1000
-        )
-        dofs = [model.dof(name) for name in model.encoder_names()]
-        rigs["dof_frictionloss"][:, dofs] += stress.friction * SMALL_ACCELERATION * model.mj.dof_M0[dofs]
-        return rigs
+            dof = model.dof(joint)
+            friction[:, dof] = self._add_uniform(rng, friction[:, dof], low, high)
+        dofs = model.encoder_dofs()
+        friction[:, dofs] += stress.friction * SMALL_ACCELERATION * model.mj.dof_M0[dofs]
 
-    def _likely_values(self, rng: np.random.Generator, count: int) -> Array:
+        largest_errors = [ranges.zero_error.get(name, 0.0) for name in spec.sensor_names]
+        params.zero_error += rng.uniform(-1, 1, params.zero_error.shape) * largest_errors
+        return params
+
+    def _factors(self, rng: np.random.Generator, half_width: float, shape: tuple[int, ...]) -> Array:
+        """Uniform about 1."""
+        half_width *= self._range_share
+        return rng.uniform(1 - half_width, 1 + half_width, shape)
+
+    def _add_uniform(self, rng: np.random.Generator, values: Array, low: float, high: float) -> Array:
+        """[robot] values, each with an amount from `low` to `high` added, and never negative."""
+        added = rng.uniform(low, high, len(values))
+        if self._twin:  # It has the robot's own amount already, so only some variation is added.
+            added = self._range_share * (added - (low + high) / 2)
+        return np.asarray(np.maximum(0, values + added))
+
+    def _sample_twin_values(self, rng: np.random.Generator, count: int) -> Array:
+        """[robot, parameter], from a normal distribution about the fit. With no twin there are no parameters."""
         if not self._twin:
             return np.zeros((count, 0))
+        mean = np.array(list(self._twin.values.values()))
         covariance = np.array(self._twin.covariance)
-        spread = np.sqrt(np.diag(covariance))
-        draws = rng.multivariate_normal(0 * spread, covariance / np.outer(spread, spread), count, method="eigh")
-        return np.asarray(list(self._twin.values.values()) + TWIN_DOUBT * spread * draws)
+        std = np.sqrt(np.diag(covariance))
+        correlation = covariance / np.outer(std, std)  # Far better conditioned, since the units differ widely.
+        standardised = rng.multivariate_normal(np.zeros_like(std), correlation, count, method="eigh")
+        return np.asarray(mean + TWIN_STD_SHARE * std * standardised)
 
 
-def draw_pose(model: Model, rng: np.random.Generator, practice: Mask) -> Array:
-    """[count, nq] joint positions, from the practice ranges where `practice` is set."""
+def sample_start_poses(model: Model, rng: np.random.Generator, practice: Mask) -> Array:
+    """[robot, nq] poses from `simulation.start`. Where `practice` is set, `simulation.practice` overrides it."""
     simulation = model.robot.spec.simulation
-    pose = np.tile(model.mj.qpos0, (len(practice), 1))
-    for rows, ranges in ((np.ones_like(practice), simulation.start), (practice, simulation.practice)):
-        for joint, (one, other) in ranges.items():
-            pose[rows] = model.placed(pose[rows], joint, one + (other - one) * rng.random(rows.sum()))
-    return pose
+    poses = np.tile(model.mj.qpos0, (len(practice), 1))
+    every_robot = np.ones_like(practice)
+    for robots, ranges in ((every_robot, simulation.start), (practice, simulation.practice)):
+        for joint, (one_end, other_end) in ranges.items():
+            positions = one_end + (other_end - one_end) * rng.random(robots.sum())
+            poses[robots] = model.with_joint_at(poses[robots], joint, positions)
+    return poses

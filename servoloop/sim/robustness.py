@@ -17,7 +17,7 @@ LEVELS = {
     "delay_ms": (0.0, 10.0, 20.0, 30.0, 40.0, 60.0),
     "noise": (0.0, 1.0, 2.0, 4.0, 8.0),
 }
-HOLDS = 0.9
+PASS_RATE = 0.9
 
 
 def measure_robustness(target: Target, act: Callable[[Array], Array], episodes: int, seed: int) -> dict[str, Any]:
@@ -29,8 +29,16 @@ def measure_robustness(target: Target, act: Callable[[Array], Array], episodes: 
         stressed = (replace(target, robot=replace(target.robot, stress=Stress(**{name: level}))) for level in levels)
         scores = [score(each, act, episodes, seed) for each in stressed]
         tables[name] = {f"{level:g}": asdict(each) for level, each in zip(levels, scores, strict=True)}
-        failing = [level for level, each in zip(levels, scores, strict=True) if (each.success_rate or 0) < HOLDS]
-        usual = getattr(Stress(), name)
-        held = [x for x in levels if not any(min(x, usual) <= level <= max(x, usual) for level in failing)]
-        margins[name] = [held[0], held[-1]] if held else None
+        failing = [level for level, each in zip(levels, scores, strict=True) if (each.success_rate or 0) < PASS_RATE]
+        margins[name] = _margin(levels, failing, nominal=getattr(Stress(), name))
     return {"robustness": tables, "margins": margins}
+
+
+def _margin(levels: tuple[float, ...], failing: list[float], nominal: float) -> list[float] | None:
+    """The lowest and the highest level that can be reached from `nominal` without meeting a failing one."""
+    reached = []
+    for level in levels:
+        low, high = sorted((level, nominal))
+        if not any(low <= each <= high for each in failing):
+            reached.append(level)
+    return [reached[0], reached[-1]] if reached else None

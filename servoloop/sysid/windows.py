@@ -6,28 +6,33 @@ import numpy as np
 
 from servoloop.core.arrays import Array
 from servoloop.core.robot import Robot
+from servoloop.core.spec import RobotSpec
 from servoloop.formats.log_row import Phase
 from servoloop.formats.recording import Recording
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import find_parameters, make_rigs
-from servoloop.sim.physics import Physics, depth_for
+from servoloop.sim.parameters import ModelParams, find_parameters, make_params
+from servoloop.sim.physics import Physics, queue_length
 
 WINDOW_S = 0.2
 BLOCK_S = 1.0
 HELD_OUT_EVERY = 4
+"""One block of time in so many is kept from the fit, to test it on."""
+MARGIN_TICKS = 2
+"""A start speed is differenced from so many readings on either side."""
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Each array is [window, ...]."""
+    """A batch of stretches of equal length, each with a start state, the commands sent, and the readings."""
 
     rows: Array
+    """[window]: where in the recording each starts."""
     start: Array
-    """[window, 2 · sensors]: the values, and then the speeds."""
+    """[window, 2 · encoders]: the positions, and then the speeds."""
     commands: Array
-    """As `Physics.advance` takes them."""
+    """[window, queued + tick, actuator], as `Physics.advance` takes them."""
     values: Array
-    """[window, tick, sensor]: what was read after each tick."""
+    """[window, tick, encoder]: what was read after each tick."""
 
     def __len__(self) -> int:
         return len(self.start)
@@ -36,7 +41,7 @@ class Windows:
         return Windows(self.rows[which], self.start[which], self.commands[which], self.values[which])
 
     def at_most(self, count: int) -> "Windows":
-        """Spread evenly over the recording."""
+        """No more than `count` of them, spread evenly over the recording."""
         picked = np.unique(np.linspace(0, len(self) - 1, min(count, len(self))).astype(int))
         return self[picked]
 
@@ -51,51 +56,90 @@ class Replayed:
 
 def cut_windows(model: Model, steps: Recording) -> tuple[Windows, Windows]:
     """Windows to fit to, and windows to hold out. They come from different blocks of time, so they share no step."""
-    ticks = max(2, round(WINDOW_S * model.robot.spec.rate_hz))
-    windows, block = _windows(model, steps, ticks), max(round(BLOCK_S * model.robot.spec.rate_hz), 3 * ticks)
-    moving = np.ptp(windows.values, axis=1).any(axis=1)
-    usable, held_out = moving & (windows.rows % block + ticks < block), windows.rows // block % HELD_OUT_EVERY == 1
+    spec = model.robot.spec
+    ticks = _window_ticks(spec)
+    windows = _all_windows(model, steps, ticks)
+    block_ticks = max(round(BLOCK_S * spec.rate_hz), 3 * ticks)
+    block, tick_in_block = np.divmod(windows.rows, block_ticks)
+
+    has_motion = np.ptp(windows.values, axis=1).any(axis=1)
+    within_one_block = tick_in_block + ticks < block_ticks
+    usable = has_motion & within_one_block
+    held_out = block % HELD_OUT_EVERY == 1
     return windows[usable & ~held_out], windows[usable & held_out]
 
 
+def simulate_windows(model: Model, params: ModelParams, start: Array, commands: Array) -> Array:
+    """[robot, tick, encoder] readings of simulated robots that start as measured, and are sent what the real one was.
+
+    `params`, `start` and `commands` each have one row for each robot.
+    """
+    physics = Physics(model, len(start))
+    physics.reset(np.arange(len(start)), params)
+    zero_error = params.zero_error[:, model.robot.spec.encoders]
+    positions, speeds = np.hsplit(start, 2)
+    physics.batch.qpos[:, model.encoder_qpos_indices()] = positions - zero_error
+    physics.batch.qvel[:, model.encoder_dofs()] = speeds
+
+    after_each_substep = physics.advance(commands, record=("qpos",))["qpos"]
+    after_each_tick = after_each_substep[:, model.substeps - 1 :: model.substeps]
+    return np.asarray(after_each_tick[..., model.encoder_qpos_indices()] + zero_error[:, None])
+
+
 def replay_recording(robot: Robot, steps: Recording) -> Replayed:
-    """In short stretches, each from the measured state: left alone, even a perfect model would drift off."""
-    model, ticks = Model.load(robot), max(2, round(WINDOW_S * robot.spec.rate_hz))
-    windows = _windows(model, steps, ticks)
-    if not len(windows := windows[(windows.rows - windows.rows[:1].sum()) % ticks == 0]):
+    """Simulate a recording in the robot's twin, or else its model, for plotting.
+
+    It goes in short stretches, each from the measured state: left alone, even a perfect model would drift off.
+    """
+    model = Model.load(robot)
+    ticks = _window_ticks(robot.spec)
+    windows = _all_windows(model, steps, ticks)
+    if not len(windows):
         return Replayed(np.zeros(0), {})
-    fitted = np.tile(list(robot.twin.values.values()) if robot.twin else [], (len(windows), 1))
-    rigs = make_rigs(model, find_parameters(model) if robot.twin else [], fitted)
-    values = replay_windows(Physics(model, len(windows)), rigs, windows.start, windows.commands)
-    values = np.pad(values, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, values.shape[2])
-    times = steps.column("time_s").astype(np.float64)[windows.rows[:, None] + np.arange(1, ticks + 2)].ravel()
-    return Replayed(times, dict(zip(model.encoder_names(), values.T, strict=True)))
+    end_to_end = (windows.rows - windows.rows[0]) % ticks == 0
+    windows = windows[end_to_end]
+
+    if robot.twin:
+        fitted = np.tile(list(robot.twin.values.values()), (len(windows), 1))
+        params = make_params(model, find_parameters(model), fitted)
+    else:
+        params = ModelParams.nominal(model, len(windows))
+    values = simulate_windows(model, params, windows.start, windows.commands)
+
+    with_gaps = np.pad(values, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)  # One NaN after each window.
+    by_encoder = with_gaps.reshape(-1, values.shape[2]).T
+    rows = windows.rows[:, None] + np.arange(1, ticks + 2)
+    times = steps.column("time_s").astype(np.float64)[rows].ravel()
+    return Replayed(times, dict(zip(model.encoder_names(), by_encoder, strict=True)))
 
 
-def _windows(model: Model, steps: Recording, ticks: int) -> Windows:
-    """Every one that the steps hold."""
+def _window_ticks(spec: RobotSpec) -> int:
+    return max(2, round(WINDOW_S * spec.rate_hz))
+
+
+def _all_windows(model: Model, steps: Recording, ticks: int) -> Windows:
+    """One for every step around which the robot was driven without a break. They overlap."""
     spec = model.robot.spec
-    before = max(2, depth_for(spec) - 1)
-    times, values = steps.column("time_s").astype(np.float64), steps.group("value", model.encoder_names())
-    applied = steps.group("applied", spec.actuator_names)
-    sound = ~steps.lost_writes(spec) & (steps.column("phase") != Phase.SHADOW)
-    rows = np.flatnonzero(steps.unbroken(spec, before, ticks + 2, sound))
-    span = rows[:, None] + np.arange(-2, ticks + 2)
-    # Readings come a little early or late. Each is moved along its own slope to where the tick should have been.
-    jitter = times[span] - spec.period_s * np.arange(span.shape[1])
-    jitter -= jitter.mean(axis=1, keepdims=True)
-    even = values[span] - np.gradient(values[span], spec.period_s, axis=1) * jitter[..., None]
-    speed = (even[:, 0] - 8 * even[:, 1] + 8 * even[:, 3] - even[:, 4]) / (12 * spec.period_s)
-    start, commands = np.hstack([even[:, 2], speed]), applied[rows[:, None] + np.arange(1 - depth_for(spec), ticks)]
-    return Windows(rows, start, commands, even[:, 3:-1])
+    queued = queue_length(spec) - 1
+    was_driven = ~steps.lost_writes(spec) & (steps.column("phase") != Phase.SHADOW)
+    rows = np.flatnonzero(steps.unbroken(spec, max(MARGIN_TICKS, queued), ticks + 2, was_driven))
+
+    # Each window's readings: the margin, its start, its ticks, and one more for the slope at its end.
+    span = rows[:, None] + np.arange(-MARGIN_TICKS, ticks + 2)
+    times = steps.column("time_s").astype(np.float64)[span]
+    values = _remove_jitter(times, steps.group("value", model.encoder_names())[span], spec.period_s)
+
+    two_before, one_before, position, one_after, two_after = values[:, :5].swapaxes(0, 1)
+    speed = (two_before - 8 * one_before + 8 * one_after - two_after) / (12 * spec.period_s)  # Five-point stencil.
+    commands = steps.group("applied", spec.actuator_names)[rows[:, None] + np.arange(-queued, ticks)]
+    return Windows(rows, np.hstack([position, speed]), commands, values[:, MARGIN_TICKS + 1 : -1])
 
 
-def replay_windows(physics: Physics, rigs: dict[str, Array], start: Array, commands: Array) -> Array:
-    """[rig, tick, sensor] values of rigs that are started as measured, and sent what the robot was sent."""
-    model, sensors = physics.model, start.shape[1] // 2
-    zero_error = rigs["zero_error"][:, model.robot.spec.encoders]
-    physics.install(np.arange(len(start)), rigs)
-    physics.batch.qpos[:, model.sensed()] = start[:, :sensors] - zero_error
-    physics.batch.qvel[:, [model.dof(name) for name in model.encoder_names()]] = start[:, sensors:]
-    qpos = physics.advance(commands, ("qpos",))["qpos"][:, model.substeps - 1 :: model.substeps]
-    return np.asarray(qpos[..., model.sensed()] + zero_error[:, None])
+def _remove_jitter(times: Array, values: Array, period_s: float) -> Array:
+    """Readings come a little early or late. Move each along its own slope to where the tick should have been.
+
+    `times` are [window, tick], and `values` [window, tick, encoder].
+    """
+    jitter_s = times - period_s * np.arange(times.shape[1])
+    jitter_s -= jitter_s.mean(axis=1, keepdims=True)
+    return np.asarray(values - np.gradient(values, period_s, axis=1) * jitter_s[..., None])

@@ -48,7 +48,7 @@ def closed_form(tip_kg=0.0, motor=1.0, friction=0.0, delay_s=0.0, dead_band=0.0,
 def simulate(robot, **randomise):
     spec = robot.spec.model_copy(update={"simulation": Simulation(randomise=Randomise(**randomise))})
     plant = MujocoPlant(replace(robot, spec=spec), 1, np.random.default_rng(0))
-    plant.renew(np.ones(1, bool), np.zeros(1, bool))
+    plant.reset(np.ones(1, bool), np.zeros(1, bool))
     plant.arm()
     return np.array([plant.write(np.array([[volts]])) or plant.read().values[0] for volts in VOLTS])[9::10]
 

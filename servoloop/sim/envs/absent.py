@@ -1,4 +1,4 @@
-"""The BatchEnv of a robot that learns with no model: it has a meaning, and refuses to be stepped."""
+"""The BatchEnv of a robot that learns with no model: it has a signature, and refuses to be stepped."""
 
 import numpy as np
 

@@ -84,14 +84,15 @@ class GymBatch:
         self._seeds = self._rng.integers(2**31, size=size)
         self._taken: list[list[Array]] = [[] for _ in range(size)]
         self._returns = np.zeros(size)
-        self.obs: Array = np.array([self._begin(index) for index in range(size)], dtype=np.float32)
+        self.obs: Array = np.array([self._reset_one(index) for index in range(size)], dtype=np.float32)
 
     def step(self, actions: Array) -> StepResult:
-        results = [self._act(index, action) for index, action in enumerate(actions.astype(self._dtype))]
-        obs, reward, terminated, truncated = zip(*results, strict=True)
-        died, timed_out = np.array(terminated, dtype=bool), np.array(truncated, dtype=bool)
-        success = (died | timed_out) & (self._returns >= self._threshold)
-        step = StepResult(np.array(obs, dtype=np.float32), np.array(reward), died, timed_out & ~died, success)
+        results = [self._step_one(index, action) for index, action in enumerate(actions.astype(self._dtype))]
+        obs, rewards, terminations, truncations = zip(*results, strict=True)
+        terminated = np.array(terminations, dtype=bool)
+        truncated = np.array(truncations, dtype=bool) & ~terminated
+        success = (terminated | truncated) & (self._returns >= self._threshold)
+        step = StepResult(np.array(obs, dtype=np.float32), np.array(rewards), terminated, truncated, success)
         self.obs = step.next_obs
         self.restart(step.ended)
         return step
@@ -100,7 +101,7 @@ class GymBatch:
         self.obs = self.obs.copy()
         for index in np.flatnonzero(which):
             self._seeds[index] = self._rng.integers(2**31)
-            self.obs[index] = self._begin(int(index))
+            self.obs[index] = self._reset_one(int(index))
 
     def state(self) -> State:
         taken = {str(index): np.array(actions, dtype=self._dtype) for index, actions in enumerate(self._taken)}
@@ -111,19 +112,19 @@ class GymBatch:
         self._seeds[...] = state["seeds"]
         self.obs = self.obs.copy()
         for index in range(len(self._envs)):
-            self.obs[index] = self._begin(index)
+            self.obs[index] = self._reset_one(index)
             for action in np.asarray(state["taken"][str(index)]):
-                self.obs[index], _, terminated, truncated = self._act(index, action)
+                self.obs[index], _, terminated, truncated = self._step_one(index, action)
                 if terminated or truncated:  # Only an environment that ignores its seed ends early.
-                    self.obs[index] = self._begin(index)
+                    self.obs[index] = self._reset_one(index)
                     break
 
-    def _begin(self, index: int) -> Any:
+    def _reset_one(self, index: int) -> Any:
         self._taken[index] = []
         self._returns[index] = 0.0
         return self._envs[index].reset(seed=int(self._seeds[index]))[0]
 
-    def _act(self, index: int, action: Array) -> tuple[Any, float, bool, bool]:
+    def _step_one(self, index: int, action: Array) -> tuple[Any, float, bool, bool]:
         self._taken[index].append(action)
         obs, reward, terminated, truncated, _ = self._envs[index].step(action.copy())
         self._returns[index] += float(reward)

@@ -11,6 +11,7 @@ from servoloop.sim.envs.batch_env import StepResult
 from servoloop.sim.plant import MujocoPlant
 
 PRACTICE_SHARE = 0.5
+"""Of training episodes: those that start from the wider poses of `simulation.practice`."""
 
 
 class RobotBatch:
@@ -20,12 +21,13 @@ class RobotBatch:
         self.signature = robot.signature()
         self.plant = MujocoPlant(robot, size, np.random.default_rng(seed))
         self.stepper = Stepper(robot, size)
-        self._practice_share = PRACTICE_SHARE * practice
+        self._practice_share = PRACTICE_SHARE if practice else 0.0
         self.plant.arm()
         self.restart(np.ones(size, dtype=bool))
 
     def restart(self, which: Mask) -> None:
-        self.plant.renew(which, self.plant.rng.random(len(which)) < self._practice_share)
+        from_practice_pose = self.plant.rng.random(len(which)) < self._practice_share
+        self.plant.reset(which, from_practice_pose)
         self.stepper.restart(self.plant.read(), which)
         self.stepper.guard.renew(which)
         self.stepper.begin_episode(which, self.plant.rng)
