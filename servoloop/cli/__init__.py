@@ -53,14 +53,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(number, _raise)
     result: dict[str, Any] = {}
     failure: ServoloopError | None = None
-    announces = False
+    has_own_output = False
     try:
         with forgiving_streams(), each_warning_once():
             call = parse(arguments)
-            announces = call.func in OWN_OUTPUT
-            if "--json" in arguments and not announces:
+            has_own_output = call.func in OWN_OUTPUT
+            if "--json" in arguments and not has_own_output:
                 hard_exit.result_descriptor = os.dup(1)
-            with nullcontext() if announces else stdout_to_stderr():
+            with nullcontext() if has_own_output else stdout_to_stderr():
                 result = call()
     except ServoloopError as error:
         failure = error
@@ -76,11 +76,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         result = failure.result | {"error": str(failure)}
         if isinstance(failure, Fault):
             result["fault"] = str(failure)
-        _tell(f"{'' if isinstance(failure, Interrupted) else 'error: '}{failure}")
+        _tell(str(failure) if isinstance(failure, Interrupted) else f"error: {failure}")
     if "--json" not in arguments:
         shown = _show(as_text(_achieved(failure) if failure else result))
+    elif has_own_output and not isinstance(failure, InputError):
+        shown = True
     else:
-        shown = (announces and not isinstance(failure, InputError)) or _show(json.dumps(result) + "\n")
+        shown = _show(json.dumps(result) + "\n")
     if failure:
         return failure.exit_code
     if not shown:

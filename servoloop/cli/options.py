@@ -52,7 +52,8 @@ def parse(arguments: Sequence[str]) -> partial[workflows.Result]:
     positional = [name for name, each in parameters.items() if each.kind is not each.KEYWORD_ONLY]
     if unknown:
         flags = [_flag(name) for name in (*parameters, "json") if name not in positional]
-        hint = "".join(f"Did you mean {flag}? " for flag in difflib.get_close_matches(unknown[0], flags, n=1))
+        similar = difflib.get_close_matches(unknown[0], flags, n=1)
+        hint = f"Did you mean {similar[0]}? " if similar else ""
         raise InputError(f'unknown argument "{unknown[0]}". {hint}See `servoloop {values.command} --help`.')
     keywords = {name: getattr(values, name) for name in parameters if name not in positional}
     return partial(function, *(value for name in positional for value in getattr(values, name)), **keywords)
@@ -65,7 +66,8 @@ def _flag(name: str) -> str:
 def _add(parser: argparse.ArgumentParser, parameter: inspect.Parameter) -> None:
     """The annotation is Annotated[type, help], and a union's first member is the type to parse."""
     annotation, text = get_args(parameter.annotation)
-    kind: Any = (get_args(annotation) or [annotation])[0]
+    members = get_args(annotation)
+    kind: Any = members[0] if members else annotation
     if parameter.kind is not parameter.KEYWORD_ONLY:
         count: int | str = "+" if parameter.kind is parameter.VAR_POSITIONAL else 1
         parser.add_argument(parameter.name, metavar=parameter.name.upper(), nargs=count, help=text)

@@ -1,27 +1,30 @@
-"""Words a result for people."""
+"""Formats a result as text for people."""
 
 from typing import Any
 
 
 def as_text(result: dict[str, Any]) -> str:
-    shown = {key: value for key, value in result.items() if value not in (None, [])} | (
-        {"problems": "none"} if result.get("problems") == [] else {}
-    )
+    """One line or block for each key that has a value."""
+    shown = {key: value for key, value in result.items() if value not in (None, [])}
+    if result.get("problems") == []:
+        shown["problems"] = "none"
     width = max(map(len, shown), default=0)
-    return "".join(f"{key:{width}}  {_word(value)}\n" for key, value in shown.items())
+    return "".join(f"{key:{width}}  {_format(value)}\n" for key, value in shown.items())
 
 
-def _word(value: Any) -> str:
+def _format(value: Any) -> str:
     if isinstance(value, dict) and any(isinstance(item, dict | list) for item in value.values()):
         return _indented(as_text(value).splitlines())
     if isinstance(value, dict):
-        return ", ".join(f"{key} {_word(item)}" for key, item in value.items())
+        return ", ".join(f"{key} {_format(item)}" for key, item in value.items())
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return _indented(_table(value))
     if isinstance(value, list):
-        words = [_word(item) for item in value]
+        words = [_format(item) for item in value]
         return _indented(words) if any(" " in word for word in words) else ", ".join(words)
-    return format(value, ".5g" if abs(value) < 1e5 else ".0f") if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return format(value, ".5g" if abs(value) < 1e5 else ".0f")
+    return str(value)
 
 
 def _table(rows: list[dict[str, Any]]) -> list[str]:
@@ -34,7 +37,7 @@ def _table(rows: list[dict[str, Any]]) -> list[str]:
 def _cell(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key} {item}" for key, item in value.items())
-    return "" if value is None else _word(value)
+    return "" if value is None else _format(value)
 
 
 def _indented(lines: list[str]) -> str:

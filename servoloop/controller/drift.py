@@ -43,9 +43,11 @@ class DriftDetector:
             self._first.append(episode)
         longest = min(len(self._recent), self._count - FEWEST_EPISODES)
         for length in range(FEWEST_EPISODES, longest + 1):
-            before, after = self._first[: self._count - length], list(self._recent)[-length:]
+            before = self._first[: self._count - length]
+            after = list(self._recent)[-length:]
             if _fails_more(before, after) or _earns_less(before, after):
-                self._first, self._count = [], 0
+                self._first = []
+                self._count = 0
                 self._recent.clear()
                 return True
         return False
@@ -57,15 +59,17 @@ def _fails_more(before: Sequence[Episode], after: Sequence[Episode]) -> bool:
     if 2 * successes <= len(before):
         return False
     rate = min(USUAL_RATE, (successes + USUAL_WEIGHT * USUAL_RATE) / (len(before) + USUAL_WEIGHT))
-    for_success, for_failure = DROPPED_SHARE, (1 - DROPPED_SHARE * rate) / (1 - rate)
+    # How many times likelier each result is at the dropped rate.
+    for_success = DROPPED_SHARE
+    for_failure = (1 - DROPPED_SHARE * rate) / (1 - rate)
     return math.prod(for_success if each.success else for_failure for each in after) >= LIKELIHOOD_RATIO
 
 
 def _earns_less(before: Sequence[Episode], after: Sequence[Episode]) -> bool:
     """Student's t on the returns of episodes that ended alike, so that failures do not count twice."""
-    earlier, later = (
-        [each.total_reward for each in episodes if each.success == after[-1].success] for episodes in (before, after)
-    )
+    success = after[-1].success
+    earlier = [each.total_reward for each in before if each.success == success]
+    later = [each.total_reward for each in after if each.success == success]
     if min(len(earlier), len(later)) < FEWEST_EPISODES:
         return False
     is_far_below = max(later) < fmean(earlier) - LEAST_FALL_SHARE * abs(fmean(earlier))

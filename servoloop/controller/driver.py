@@ -27,23 +27,28 @@ class Play(Table):
     act_within_s: float
     armed_within_s: float
     waiting_counts: bool
-    """Whether a wait for a hand uses up those seconds too."""
+    """Whether waiting for a reset by hand uses up those seconds too."""
 
 
 class Driver(Protocol):
     def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
-        """Also returns the seconds that it used up."""
+        """Returns the episode, or None if it was cut short, and the seconds that it used up."""
 
-    def rest(self, until: Callable[[], bool]) -> None: ...
+    def rest(self, until: Callable[[], bool]) -> None:
+        """Wait with the robot disarmed, still watching for a reason to stop."""
 
 
 class LocalDriver:
+    """The Driver for a loop in this process."""
+
     def __init__(self, loop: Loop, period_s: float) -> None:
         self._loop, self._period_s = loop, period_s
 
     def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
-        loop, before_s = self._loop, self._used_s(order)
-        loop.ticks.episodes_begun, loop.rng = order.number - 1, np.random.default_rng([order.seed, order.number])
+        loop = self._loop
+        before_s = self._used_s(order)
+        loop.ticks.episodes_begun = order.number - 1
+        loop.rng = np.random.default_rng([order.seed, order.number])
         loop.goal = None if order.goal is None else np.array(order.goal)
         act = Explorer(policy, order.scale, self._period_s, loop.rng) if order.explores else policy.act
         phase = Phase.EXPLORE if order.explores else Phase.POLICY

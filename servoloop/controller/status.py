@@ -12,6 +12,7 @@ FLUSH_S = 0.5
 class StatusLine:
     def __init__(self) -> None:
         self.live = os.isatty(2)
+        self._clear = CLEAR if self.live else ""
         self._waiting: deque[str] = deque(maxlen=200)
         self._wake = threading.Event()
         self._closing = False
@@ -25,10 +26,10 @@ class StatusLine:
 
     def say(self, text: str) -> None:
         """A line that stays."""
-        self._post(f"{CLEAR * self.live}{text}\n")
+        self._post(f"{self._clear}{text}\n")
 
     def close(self) -> None:
-        self._waiting.append(CLEAR * self.live)
+        self._waiting.append(self._clear)
         self._closing = True
         self._wake.set()
         self._thread.join(FLUSH_S)

@@ -1,4 +1,4 @@
-"""SteppedEpisode: one episode whose actions come from a learner outside the loop, which gets only true transitions."""
+"""SteppedEpisode: one episode whose actions come from a learner outside the loop, which gets only valid transitions."""
 
 from collections import deque
 from typing import Any, Protocol
@@ -13,8 +13,10 @@ from servoloop.system.clock import Clock
 
 ANSWER_SHARE = 0.5
 """An action must come within this share of a tick."""
-STILL_S, SETTLE_S = 0.3, 3.0
-"""The first observation is given once the robot has been still for the first of these, or after the second."""
+STILL_S = 0.3
+"""The first observation is given once the robot has been still for this long."""
+SETTLE_S = 3.0
+"""The longest wait for the robot to be still, or to be back at its start pose."""
 HOLD_S = 1.0
 """How long the robot is held at its start pose for the first action. After that it waits disarmed."""
 SAME_COUNTS = 3.5
@@ -32,27 +34,34 @@ class ActionSource(Protocol):
 
 
 class SteppedEpisode:
-    """Tells the learner the first `obs`, and then each step. One that is not true is told as `void`, and is the last.
+    """Tells the learner the first `obs`, and then each step. One that is not valid is told as `void`, and is the last.
 
-    A step is true if its action answered its observation in time and reached the robot, and the next reading came one
+    A step is valid if its action answered its observation in time and reached the robot, and the next reading came one
     tick later. The first action alone may take any time, since libraries reset first and learn afterwards: the robot
-    waits at its start pose, where the first observation stays true. If it does not come back to just that pose, as
+    waits at its start pose, where the first observation stays valid. If it does not come back to just that pose, as
     when a hand places it, the first step is told as `displaced`. To end there would only begin the same wait again.
     """
 
     def __init__(self, loop: Loop, robot: Robot, clock: Clock, learner: ActionSource, number: int) -> None:
-        self._loop, self._ticks, self._clock, self._learner, self._number = loop, loop.ticks, clock, learner, number
-        self._spec, self._task, self._history = robot.spec, robot.task, loop.ticks.stepper.history
+        self._loop, self._clock, self._learner, self._number = loop, clock, learner, number
+        self._spec, self._task = robot.spec, robot.task
+        self._ticks = loop.ticks
+        self._history = loop.ticks.stepper.history
         self._start: Array | None = None
-        self._has_begun = self._is_over = self._is_answered = self._shows_commands = False
+        """The pose of the first observation."""
+        self._has_begun = False
+        self._is_over = False
+        self._is_answered = False
+        """Whether this tick's action came in time."""
+        self._reports_commands = False
         self._acted_at_tick = 0
         self._is_displaced = False
 
     def play(self, seed: int) -> None:
-        while not self._is_over and not self._is_given_up():
+        while not self._is_over and not self._is_abandoned():
             self._loop.rng = np.random.default_rng(seed)  # So that each arming draws the same goal.
             self._loop.episode(self._act, Phase.POLICY, 0, watch=self._watch)
-            self._ticks.rest(until=lambda: self._is_over or self._has_action() or self._is_given_up())
+            self._ticks.rest(until=lambda: self._is_over or self._has_action() or self._is_abandoned())
 
     def _act(self, obs: Array) -> Array:
         self._is_answered = self._await_action() if self._has_begun else self._await_first_action()
@@ -63,7 +72,7 @@ class SteppedEpisode:
         return np.array([self._learner.orders.popleft()["action"]], dtype=np.float64)
 
     def _watch(self, row: LogRow, obs: Array) -> None:
-        if self._is_answered and self._is_true(row):
+        if self._is_answered and self._is_valid(row):
             outcome = {"reward": row.reward, "ended": row.ended, "success": bool(row.success), "applied": row.applied}
             self._tell(obs=obs[0].tolist(), displaced=self._is_displaced, **outcome)
             self._is_displaced = False
@@ -76,7 +85,7 @@ class SteppedEpisode:
 
     def _await_action(self) -> bool:
         until = self._clock.now() + ANSWER_SHARE * self._spec.period_s
-        while not (self._has_action() or self._is_given_up()) and self._clock.now() < until:
+        while not (self._has_action() or self._is_abandoned()) and self._clock.now() < until:
             self._learner.listen(until - self._clock.now())
         # The loop itself may have been held up.
         return self._has_action() and self._clock.now() < until + ANSWER_SHARE * self._spec.period_s / 2
@@ -90,21 +99,24 @@ class SteppedEpisode:
             self._tell(obs=self._ticks.stepper.observe()[0].tolist())
             if self._await_action():
                 return True
-        was_asked = self._has_action()
-        until = self._clock.now() + (0.0 if by_hand else SETTLE_S if was_asked else HOLD_S)
-        while not (was_asked and self._is_same(self._pose() - self._start)):
-            if self._is_given_up() or self._clock.now() >= until:
-                self._is_displaced = was_asked and not self._is_given_up()
+        has_action = self._has_action()
+        until = self._clock.now()
+        if not by_hand:
+            until += SETTLE_S if has_action else HOLD_S
+        while not (has_action and self._is_same(self._pose() - self._start)):
+            if self._is_abandoned() or self._clock.now() >= until:
+                self._is_displaced = has_action and not self._is_abandoned()
                 return self._is_displaced
             self._hold()
-            if not was_asked and (was_asked := self._has_action()):
+            if not has_action and self._has_action():
+                has_action = True
                 until = self._clock.now() + SETTLE_S
         return True
 
     def _settle(self) -> None:
         poses = deque([self._pose()], maxlen=max(2, round(STILL_S * self._spec.rate_hz)))
         until = self._clock.now() + SETTLE_S
-        while self._clock.now() < until and not self._is_given_up():
+        while self._clock.now() < until and not self._is_abandoned():
             if len(poses) == poses.maxlen and self._is_same(np.ptp(poses, axis=0)):
                 return
             self._hold()
@@ -123,23 +135,24 @@ class SteppedEpisode:
     def _is_same(difference: Array) -> bool:
         return bool((np.abs(difference) <= SAME_COUNTS).all())
 
-    def _is_true(self, row: LogRow) -> bool:
+    def _is_valid(self, row: LogRow) -> bool:
         spec, readings = self._spec, self._ticks.readings
         took_ticks = (readings.time_s[0] - row.time_s) / spec.period_s
         is_next_tick = self._ticks.ticker.tick == self._acted_at_tick + 1 and abs(took_ticks - 1) < 0.5
         sent = spec.to_outputs(np.array(row.applied))
-        before, after = (np.rint(each / spec.per_output) for each in (np.array(row.in_force), readings.in_force[0]))
+        before = np.rint(np.array(row.in_force) / spec.per_output)
+        after = np.rint(readings.in_force[0] / spec.per_output)
         # Some robots report their commands late, or clamp them. Only one that has just shown a command can lose one.
-        was_lost = self._shows_commands and (after == before).all() and (after != sent).any()
+        was_lost = self._reports_commands and (after == before).all() and (after != sent).any()
         if (sent != before).any():
-            self._shows_commands = bool((after == sent).all())
+            self._reports_commands = bool((after == sent).all())
         return bool(is_next_tick and not was_lost)
 
     def _has_action(self) -> bool:
         orders = self._learner.orders
         return bool(orders) and orders[0]["episode"] == self._number
 
-    def _is_given_up(self) -> bool:
+    def _is_abandoned(self) -> bool:
         return self._loop.leaving or any(order["episode"] > self._number for order in self._learner.orders)
 
     def _tell(self, **message: Any) -> None:

@@ -34,10 +34,11 @@ class TrialGoals:
         """
         if not self._regions:
             return None
-        lap, place = divmod(trial, REGIONS)
-        rng = np.random.default_rng([self._seed, version, lap])
+        cycle, place = divmod(trial, REGIONS)
+        rng = np.random.default_rng([self._seed, version, cycle])
         picks = [rng.choice(region) for region in self._regions]
-        return [float(each) for each in picks[rng.permutation(REGIONS)[place]]]
+        order = rng.permutation(REGIONS)
+        return [float(each) for each in picks[order[place]]]
 
 
 def _halves(goals: Array, scale: Array) -> list[Array]:

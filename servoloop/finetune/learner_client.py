@@ -20,16 +20,19 @@ class LearnerClient:
         self._is_adapting = False
 
     def adapt(self) -> RoundResult:
+        """Order a round, unless an earlier one is still under way, and rest until its result comes."""
         if not self._is_adapting:
             self._is_adapting = self._order("adapt")
-        heard_at, result = self._clock.now(), RoundResult()
+        heard_at = self._clock.now()
+        result = RoundResult()
 
         def is_done() -> bool:
             nonlocal heard_at, result
             for line in self._learner.hear():
                 heard_at = self._clock.now()
                 if line != BUSY:
-                    result, self._is_adapting = RoundResult.model_validate_json(line), False
+                    result = RoundResult.model_validate_json(line)
+                    self._is_adapting = False
             return not self._is_adapting or self._clock.now() - heard_at > PATIENCE_S
 
         self._driver.rest(until=is_done)

@@ -54,7 +54,8 @@ class Child:
         self.name = name
         self._cause: str | None = None
         self._is_starting = False
-        self._owner, self._done = os.getpid(), os.eventfd(0)
+        self._owner = os.getpid()
+        self._done = os.eventfd(0)
         inherited = {"PYTHONPATH": os.pathsep.join(sys.path), PARENT_VARIABLE: f"{self._owner} {self._done}"}
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, *map(str, arguments)],
@@ -77,10 +78,13 @@ class Child:
 
     def wait_until_ready(self, stop: StopRequest) -> str:
         """Return what the child has to tell. One that fails before this was given bad input."""
-        has_ended, self._is_starting = False, True
-        while (lines := self._heard.read(POLL_S)) == [] and not has_ended:
+        self._is_starting = True
+        has_ended = False
+        lines = self._heard.read(POLL_S)
+        while lines == [] and not has_ended:
             stop.check()
             has_ended = self.process.poll() is not None
+            lines = self._heard.read(POLL_S)  # Also once it has ended, for its last words.
         self._is_starting = False
         line = lines[0].decode(errors="replace") if lines else f"the {self.name} died as it started."
         if not line.startswith(READY):

@@ -19,7 +19,8 @@ def replacing(path: Path) -> Iterator[Path]:
     The folder may be renamed meanwhile.
     """
     try:
-        folder, partial_name = FollowedFolder.lately_at(path.parent), draft_name(path.name)
+        folder = FollowedFolder.lately_at(path.parent)
+        partial_name = draft_name(path.name)
         try:
             (folder.fixed_path / partial_name).unlink(missing_ok=True)  # A killed command may have left one.
             yield folder.fixed_path / partial_name

@@ -10,12 +10,14 @@ def readable(descriptors: Iterable[int], wait_s: float | None) -> list[int]:
     poll = select.poll()
     for descriptor in descriptors:
         poll.register(descriptor, select.POLLIN)
-    return [descriptor for descriptor, _ in poll.poll(None if wait_s is None else 1000 * max(wait_s, 0.0))]
+    wait_ms = None if wait_s is None else 1000 * max(wait_s, 0.0)
+    return [descriptor for descriptor, _ in poll.poll(wait_ms)]
 
 
 class Lines:
     def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._unended = descriptor, bytearray()
+        self._descriptor = descriptor
+        self._unended = bytearray()
 
     def read(self, wait_s: float | None) -> list[bytes] | None:
         """The whole lines that have arrived, or None once the other end has closed."""

@@ -49,6 +49,7 @@ class Ticker:
 
     def __init__(self, clock: Clock, period_s: float) -> None:
         self._clock, self._period_s = clock, period_s
+        self._half_period_us = period_s * 5e5
         self.missed = 0
         self._lateness: Counter[int] = Counter()
         self._allowed = max(2, round(MISS_SHARE * MISS_WINDOW_S / period_s))
@@ -66,8 +67,9 @@ class Ticker:
             deadline = self._start + self.tick * self._period_s
             self._clock.sleep_until(deadline)
             self.late_us = (self._clock.now() - deadline) * 1e6
-            self._lateness[math.ceil(math.log(max(self.late_us, 1.0), BUCKET))] += 1
-            if self.late_us <= self._period_s * 5e5:
+            bucket = math.ceil(math.log(max(self.late_us, 1.0), BUCKET))
+            self._lateness[bucket] += 1
+            if self.late_us <= self._half_period_us:
                 return
             self.miss()
 
@@ -77,6 +79,7 @@ class Ticker:
         self._misses.append(self.tick)
 
     def check(self) -> None:
+        """Raise if too many ticks have been missed within MISS_WINDOW_S."""
         misses = self._misses
         if len(misses) > self._allowed and (misses[-1] - misses[0]) * self._period_s < MISS_WINDOW_S:
             raise Fault(

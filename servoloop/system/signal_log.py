@@ -24,8 +24,10 @@ class SignalLog:
             fcntl.fcntl(SignalLog._shared, fcntl.F_SETFL, os.O_APPEND | os.O_NONBLOCK)
         self.descriptor = SignalLog._shared
         SignalLog._users.add(self)
-        if on_main_thread() and (own := signal.set_wakeup_fd(self.descriptor)) != -1:
-            signal.set_wakeup_fd(own)
+        if on_main_thread():
+            previous = signal.set_wakeup_fd(self.descriptor)
+            if previous != -1:  # The room was taken, and there is no way to ask without setting it.
+                signal.set_wakeup_fd(previous)
 
     def close(self) -> None:
         SignalLog._users.discard(self)
@@ -35,10 +37,12 @@ class SignalLog:
     @classmethod
     def _end(cls) -> None:
         if cls._shared is not None:
-            if (current := signal.set_wakeup_fd(-1)) != cls._shared:
+            current = signal.set_wakeup_fd(-1)
+            if current != cls._shared:
                 signal.set_wakeup_fd(current)
             os.close(cls._shared)
-        cls._shared, cls._users = None, set()
+        cls._shared = None
+        cls._users = set()
 
 
 os.register_at_fork(after_in_child=SignalLog._end)  # A signal to a forked process is not one to its parent.
@@ -48,10 +52,11 @@ class SignalReader:
     """Follows another process's SignalLog, from now on."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._place = descriptor, os.fstat(descriptor).st_size
+        self._descriptor = descriptor
+        self._offset = os.fstat(descriptor).st_size
 
     def stopping_signal(self) -> int | None:
         """The first of STOPPING to have come since the last call."""
-        numbers = os.pread(self._descriptor, 4096, self._place)
-        self._place += len(numbers)
+        numbers = os.pread(self._descriptor, 4096, self._offset)
+        self._offset += len(numbers)
         return next((number for number in numbers if number in STOPPING), None)

@@ -50,9 +50,11 @@ class Running:
         """False if that much time passes first."""
         until = time.monotonic() + seconds
         self.wait(3 * self._robot.spec.period_s)  # So that a new goal has been judged.
-        while not (is_there := self._background.state.newest()["reached"] == self._goal) and time.monotonic() < until:
+        while self._background.state.newest()["reached"] != self._goal:
+            if time.monotonic() >= until:
+                return False
             self.wait(POLL_S)
-        return bool(is_there)
+        return True
 
 
 @contextmanager
@@ -83,7 +85,8 @@ def running(
 
 
 def _checked_goal(robot: Robot, goal: Sequence[float]) -> np.ndarray:
-    names, values = list(robot.task.goals), np.array(goal, dtype=np.float64)
+    names = list(robot.task.goals)
+    values = np.array(goal, dtype=np.float64)
     if values.shape != (len(names),) or not np.isfinite(values).all():
         raise InputError(f"{robot.spec.name} takes a goal of {len(names)} numbers ({', '.join(names)}), not {goal}.")
     history = History.empty(robot.spec, 1, len(names))

@@ -21,7 +21,7 @@ from servoloop.workflows.session.background import Background
 class RealRobotEnv(gymnasium.Env[Array, Array]):
     """The robot waits only for an episode's first action. Every step is recorded in a run.
 
-    If a later action is late, or a tick, a reading or a command is lost, the episode is truncated at its last true
+    If a later action is late, or a tick, a reading or a command is lost, the episode is truncated at its last valid
     step: `step` repeats the last observation and reward, with `info["late_ticks"]` above zero.
     """
 
@@ -59,31 +59,37 @@ class RealRobotEnv(gymnasium.Env[Array, Array]):
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         if self._obs is None:
             raise InputError("call reset() before step(), and again after an episode has ended.")
-        actuators, last_obs = len(self._spec.actuators), self._obs
+        actuators = len(self._spec.actuators)
+        last_obs = self._obs
         waited_ticks = int((time.monotonic() - self._observed_at) * self._spec.rate_hz)
         step = self._ask(action=np.array(action, dtype=np.float64).reshape(actuators).tolist())
         if "void" in step:
             info = {"applied": np.zeros(actuators), "is_success": False, "late_ticks": max(1, waited_ticks)}
             return np.array(last_obs, dtype=np.float32), self._reward, False, True, info
         self._obs = None if step["ended"] else step["obs"]
-        self._reward, late_ticks = step["reward"], max(1, waited_ticks) if step["displaced"] else 0
+        self._reward = step["reward"]
+        late_ticks = max(1, waited_ticks) if step["displaced"] else 0
         info = {"applied": np.array(step["applied"]), "is_success": step["success"], "late_ticks": late_ticks}
-        died = step["ended"] == Ending.TERMINATED
-        return np.array(step["obs"], dtype=np.float32), step["reward"], died, bool(step["ended"]) and not died, info
+        terminated = step["ended"] == Ending.TERMINATED
+        truncated = bool(step["ended"]) and not terminated
+        return np.array(step["obs"], dtype=np.float32), step["reward"], terminated, truncated, info
 
     def close(self) -> None:
         self._close(is_unwinding=False)
 
-    def __exit__(self, *raised: Any) -> Literal[False]:
-        self._close(is_unwinding=raised[0] is not None)
+    def __exit__(self, error_type: Any = None, *_: Any) -> Literal[False]:
+        self._close(is_unwinding=error_type is not None)
         return False
 
     def _close(self, is_unwinding: bool) -> None:
-        background, self._background, self._obs = self._background, None, None
+        background = self._background
+        self._background = None
+        self._obs = None
         if background:
             background.close(is_unwinding)
 
     def _ask(self, **order: Any) -> dict[str, Any]:
+        """Send the loop an order, and wait for its answer about this episode."""
         assert self._background
         self._obs = None
         self._background.send(episode=self._episode, **order)

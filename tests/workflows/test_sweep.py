@@ -135,7 +135,7 @@ def test_settings_go_on_by_their_median_seed_and_a_failure_ranks_last():
             outcome = {"error": "NaN"} if value is None else {"steps": 1, "return_mean": value, "success_rate": None}
             standings.record(trial_name(choice, seed), outcome)
     again = Standings(plan, Path("standings.json"))
-    assert again.entrants(1) == [3, 1, 0]
+    assert again.choices_in_round(1) == [3, 1, 0]
     assert [again.is_due(2, seed, 1) for seed in plan.seeds] == [True, True, False]
     assert not again.is_due(3, 0, 0)
 

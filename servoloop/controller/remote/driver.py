@@ -36,7 +36,10 @@ class RemoteDriver:
 
     def __init__(self, via: str, period_s: float, record: Callable[[LogRow], None], check: Callable[[], None]) -> None:
         self._via, self._record, self._check = via, record, check
-        self._period_s, self._reported, self._rows = period_s, dict[str, Any](), 0
+        self._period_s = period_s
+        self._reported: dict[str, Any] = {}
+        """The other end's last account of its timing."""
+        self._rows = 0
         try:
             # Ctrl-C must not kill the link before the robot's last steps have come over it.
             self._process = subprocess.Popen(
@@ -77,7 +80,7 @@ class RemoteDriver:
     def rest(self, until: Callable[[], bool]) -> None:
         while not until():
             self._check()
-            self._take(SILENCE_S)
+            self._receive(SILENCE_S)
 
     def timing(self) -> dict[str, Any]:
         """As the other end last reported it, with the rows that have come since."""
@@ -91,7 +94,7 @@ class RemoteDriver:
         try:
             with suppress(LinkLost):
                 while time.monotonic() < until:
-                    self._take(SILENCE_S)
+                    self._receive(SILENCE_S)
         finally:
             with self._process:
                 with suppress(subprocess.TimeoutExpired):
@@ -99,11 +102,14 @@ class RemoteDriver:
                 self._process.kill()
 
     def _await(self, key: str, silence_s: float = SILENCE_S) -> Any:
-        while key not in (heard := self._take(silence_s)):
+        while True:
+            heard = self._receive(silence_s)
+            if key in heard:
+                return heard[key]
             self._check()
-        return heard[key]
 
-    def _take(self, silence_s: float) -> dict[str, Any]:
+    def _receive(self, silence_s: float) -> dict[str, Any]:
+        """Record the rows that have come, raise any error that has, and return the messages merged into one."""
         heard: dict[str, Any] = {}
         for message in self._stream.receive(BEAT_S / 2, silence_s):
             if "row" in message:
@@ -112,5 +118,6 @@ class RemoteDriver:
             heard |= message
         self._reported = heard.get("timing", self._reported)
         if "error" in heard:
-            raise (InputError if heard["code"] == InputError.exit_code else Fault)(heard["error"])
+            kind = InputError if heard["code"] == InputError.exit_code else Fault
+            raise kind(heard["error"])
         return heard

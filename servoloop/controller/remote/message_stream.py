@@ -24,7 +24,8 @@ class MessageStream:
     def __init__(self, reading: int, writing: int, other: str) -> None:
         self._reading, self._writing, self._other = reading, writing, other
         os.set_blocking(writing, False)
-        self._unsent, self._lines = bytearray(), Lines(reading)
+        self._unsent = bytearray()
+        self._lines = Lines(reading)
         self._heard_at = self._sent_at = time.monotonic()
 
     def send(self, **message: Any) -> None:
@@ -36,7 +37,8 @@ class MessageStream:
         """Raises once the other end has gone, or has said nothing for `silence_s`."""
         if time.monotonic() - self._sent_at > BEAT_S:
             self.send()
-        readable, _, _ = select.select([self._reading], [self._writing] * bool(self._unsent), [], wait_s)
+        to_write = [self._writing] if self._unsent else []
+        readable, _, _ = select.select([self._reading], to_write, [], wait_s)
         self._push()
         if not readable:
             if time.monotonic() - self._heard_at > silence_s:
@@ -46,16 +48,24 @@ class MessageStream:
             raise LinkLost(f"the link to {self._other} closed")
         self._heard_at = time.monotonic()
         # A login shell may print a greeting of its own.
-        return [message for line in lines if line.startswith(b'{"') and (message := json.loads(line))]
+        # A heartbeat is an empty message, and is dropped with it.
+        return [json.loads(line) for line in lines if line.startswith(b'{"')]
 
     def flush(self, within_s: float) -> None:
         until = time.monotonic() + within_s
-        while self._unsent and select.select([], [self._writing], [], max(0.0, until - time.monotonic()))[1]:
+        while self._unsent:
+            _, writable, _ = select.select([], [self._writing], [], max(0.0, until - time.monotonic()))
+            if not writable:
+                return
             self._push()
 
     def _push(self) -> None:
+        """Write as much as the pipe takes at once."""
+        if not self._unsent:
+            return
         try:
             with suppress(BlockingIOError):
-                del self._unsent[: os.write(self._writing, self._unsent) if self._unsent else 0]
+                written = os.write(self._writing, self._unsent)
+                del self._unsent[:written]
         except OSError:  # `receive` tells of it.
             self._unsent.clear()

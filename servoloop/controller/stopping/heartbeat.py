@@ -26,17 +26,14 @@ def open_heartbeat(descriptor: int, spec: RobotSpec) -> np.void:
     """`descriptor` is from `os.memfd_create`. Times are on the monotonic clock, which all processes share."""
     sensors, actuators = len(spec.sensors), len(spec.actuators)
     tick = [("time_s", "f8"), ("values", "f8", (sensors,)), ("commands", "f8", (actuators,))]
+    ring_length = 2 + math.ceil(RECENT_S * spec.rate_hz)
     fields = [
         ("beat_at", "f8"),
         ("deadline", "f8"),  # While armed, the time by which the next beat is due.
         ("read_at", "f8"),
         ("wrote_at", "f8"),
         ("commands", "f8", (actuators,)),  # The last that were written.
-        (
-            "recent",
-            tick,
-            (2 + math.ceil(RECENT_S * spec.rate_hz),),
-        ),  # A ring: each reading, and the commands before it.
+        ("recent", tick, (ring_length,)),  # A ring: each reading, and the commands before it.
         ("readings", "i8"),  # Since arming.
         ("steps", "i8"),
         ("armed", "?"),

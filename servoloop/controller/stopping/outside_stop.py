@@ -22,21 +22,19 @@ def brake(spec: RobotSpec, plant: Plant, clock: Clock, heartbeat: np.void) -> No
 
     Once the board's own watchdog would have ended the drive, only a joint that would strike its stop is braked.
     """
-    applied, next_at = heartbeat["commands"][None], heartbeat["read_at"] + spec.period_s
+    applied = heartbeat["commands"][None]
+    next_at = heartbeat["read_at"] + spec.period_s
     if clock.now() > next_at:  # The last command is stale, and the board's watchdog may be about to fire.
         plant.write(np.zeros_like(applied))
-    history, trace, recent = History.empty(spec, 1, 0), Trace(spec.rate_hz), heartbeat["recent"]
     count = int(heartbeat["readings"])
-    for tick in recent[np.arange(max(0, count + 1 - len(recent)), count) % len(recent)]:
-        values, commands = tick["values"][None], tick["commands"][None]
-        history.push(Readings(np.array([tick["time_s"]]), values, values, commands), commands)
-        trace.add(history)
+    history, trace = _recent_motion(spec, heartbeat["recent"], count)
     watchdog_at = heartbeat["wrote_at"] + spec.bus.watchdog_ms / 1000
     give_up_at = clock.now() + longest_brake_s(spec)
-    while count and next_at < give_up_at:
+    while count > 0 and next_at < give_up_at:
         clock.sleep_until(next_at)
         next_at = clock.now() + spec.period_s
-        if (readings := plant.read()) is None or readings.time_s[0] <= history.times[0, -1]:
+        readings = plant.read()
+        if readings is None or readings.time_s[0] <= history.times[0, -1]:
             return
         history.push(readings, applied)
         trace.add(history)
@@ -44,6 +42,18 @@ def brake(spec: RobotSpec, plant: Plant, clock: Clock, heartbeat: np.void) -> No
         if is_done or (next_at > watchdog_at and not would_strike):
             return
         plant.write(applied)
+
+
+def _recent_motion(spec: RobotSpec, ring: np.ndarray, count: int) -> tuple[History, Trace]:
+    """Rebuilt from the heartbeat's ring after `count` readings, less the slot that the loop may have been writing."""
+    history = History.empty(spec, 1, 0)
+    trace = Trace(spec.rate_hz)
+    oldest = max(0, count + 1 - len(ring))
+    for tick in ring[np.arange(oldest, count) % len(ring)]:
+        values, commands = tick["values"][None], tick["commands"][None]
+        history.push(Readings(np.array([tick["time_s"]]), values, values, commands), commands)
+        trace.add(history)
+    return history, trace
 
 
 def stop_robot(spec: RobotSpec, wire: Wire, clock: Clock) -> bool:

@@ -60,14 +60,21 @@ class StopWatchdog:
     """
 
     def __init__(self, spec: RobotSpec, wire: SerialWire) -> None:
-        self._spec, self._limit_s = spec, spec.bus.watchdog_ms / 1000
+        self._spec = spec
+        self._bus = bus_type(spec.bus.kind)
+        self._limit_s = spec.bus.watchdog_ms / 1000
         self._busy_until = 0.0
-        self._is_switching = self._may_use_port = self._was_armed = False
-        self._seen_in: FrameType | None = None
-        self._sightings = 0
-        self._where = ""
+        self._is_switching = False
+        """Between armed and disarmed."""
+        self._may_use_port = False
+        """For the one disarming that follows a takeover."""
+        self._was_armed = False
+        self._last_task_call: FrameType | None = None
+        self._wakes_in_same_call = 0
+        self._stuck_at = ""
         with ExitStack() as stack, ExitStack() as passed_on:
-            memory, signals = os.memfd_create("heartbeat"), SignalLog()
+            memory = os.memfd_create("heartbeat")
+            signals = SignalLog()
             passed_on.callback(os.close, memory)
             stack.callback(signals.close)
             self._heartbeat = open_heartbeat(memory, spec)
@@ -91,7 +98,7 @@ class StopWatchdog:
 
     @property
     def has_fired(self) -> bool:
-        return bool(self._heartbeat["stage"])
+        return int(self._heartbeat["stage"]) != Stage.WATCHING
 
     @property
     def has_stopped_the_robot(self) -> bool:
@@ -99,43 +106,53 @@ class StopWatchdog:
 
     def watch(self, plant: Plant, result: Callable[[], dict[str, Any]] = dict) -> Plant:
         """The plant to drive from now on. The watchdog reports `result` if the loop's process cannot."""
-        self._tell(result=result())
+        self._send(result=result())
         return _WatchedPlant(plant, self, result)
 
     def beat(self, waiting_until: float = 0.0) -> None:
         """Say that the loop is alive, and may be silent until `waiting_until`. Raises if that comes too late."""
         self._require_control()
-        heartbeat, period_s, now = self._heartbeat, self._spec.period_s, time.monotonic()
+        heartbeat, period_s = self._heartbeat, self._spec.period_s
+        now = time.monotonic()
         due_at = max(now, waiting_until, self._busy_until)
-        if bus_type(self._spec.bus.kind).watchdog_needs_writes and not self._is_switching:
-            deadline = max(heartbeat["wrote_at"] + LINK_SHARE * self._limit_s, due_at + 2 * period_s)
+        if self._bus.watchdog_needs_writes and not self._is_switching:
+            before_board_gives_up = heartbeat["wrote_at"] + LINK_SHARE * self._limit_s
+            deadline = max(before_board_gives_up, due_at + 2 * period_s)
         else:  # One skipped tick is never enough.
             deadline = due_at + max(self._limit_s, 3 * period_s)
-        heartbeat["beat_at"], heartbeat["deadline"] = now, deadline
-        self._seen_in = None
+        heartbeat["beat_at"] = now
+        heartbeat["deadline"] = deadline
+        self._last_task_call = None
 
     def update(self, steps: int, can_brake: bool) -> None:
-        self._heartbeat["steps"], self._heartbeat["can_brake"] = steps, can_brake
+        """Keep the watchdog ready to report `steps`, and to know whether braking would be safe."""
+        self._heartbeat["steps"] = steps
+        self._heartbeat["can_brake"] = can_brake
 
     def note_reading(self, readings: Readings) -> None:
-        heartbeat, count = self._heartbeat, self._heartbeat["readings"]
+        """Add to the ring of recent motion, by which the watchdog would brake."""
+        heartbeat = self._heartbeat
+        count = heartbeat["readings"]
         recent = heartbeat["recent"]
         recent[count % len(recent)] = (readings.time_s[0], readings.values[0], heartbeat["commands"])
-        heartbeat["readings"], heartbeat["read_at"] = count + 1, time.monotonic()
+        heartbeat["readings"] = count + 1
+        heartbeat["read_at"] = time.monotonic()
 
     def note_write(self, commands: Array | float) -> None:
-        self._heartbeat["commands"], self._heartbeat["wrote_at"] = commands, time.monotonic()
+        self._heartbeat["commands"] = commands
+        self._heartbeat["wrote_at"] = time.monotonic()
         self.beat()
 
     def fault(self) -> PlantFault:
-        return PlantFault(stall_message(self._spec, self._was_armed, self._where))
+        return PlantFault(stall_message(self._spec, self._was_armed, self._stuck_at))
 
     def arm(self, plant: Plant, result: dict[str, Any]) -> None:
         link = plant.handover() if type(plant) is LinkPlant else None
-        self._tell(result=result, link=link)
+        self._send(result=result, link=link)
         with self._switching():
             self._heartbeat["readings"] = 0
-            self._heartbeat["armed"] = self._was_armed = True
+            self._heartbeat["armed"] = True
+            self._was_armed = True
             plant.arm()
         self.note_write(0.0)
 
@@ -151,7 +168,8 @@ class StopWatchdog:
                 self._disarm_again(plant)
         finally:
             # Also after a failure: this process lives, and reports it.
-            self._heartbeat["armed"], self._was_armed = False, self._was_armed and self.has_fired
+            self._was_armed = self.has_stopped_the_robot
+            self._heartbeat["armed"] = False
 
     @contextmanager
     def on_duty(self, stop: StopRequest) -> Iterator[None]:
@@ -163,7 +181,7 @@ class StopWatchdog:
             try:
                 yield
             finally:
-                self._notice()
+                self._acknowledge()
         except Stuck as stuck:
             if not self.has_stopped_the_robot:
                 stop.check()  # The loop was woken because it ignored a signal, and that is the cause to report.
@@ -174,7 +192,7 @@ class StopWatchdog:
     def close(self) -> None:
         self._stack.close()
 
-    def _tell(self, **message: Any) -> None:
+    def _send(self, **message: Any) -> None:
         if not self.child.send(json.dumps(message)):
             raise Fault("the watchdog died, so nothing was armed")
 
@@ -182,16 +200,17 @@ class StopWatchdog:
     def _switching(self) -> Iterator[None]:
         """Arming and disarming take longer than a tick. Our own buses beat with each use of the port."""
         self._is_switching = True
-        self._busy_until = 0.0 if bus_type(self._spec.bus.kind).is_built_in else time.monotonic() + ADDED_BUS_S
+        self._busy_until = 0.0 if self._bus.is_built_in else time.monotonic() + ADDED_BUS_S
         try:
             self.beat()
             yield
         finally:
-            self._is_switching, self._busy_until = False, 0.0
+            self._is_switching = False
+            self._busy_until = 0.0
 
     def _disarm_again(self, plant: Plant) -> None:
         """A command that was on its way as the loop was suspended may have followed the watchdog's stop."""
-        self._notice()
+        self._acknowledge()
         give_up_at = time.monotonic() + STOPPING_S
         while self._heartbeat["stage"] == Stage.STOPPING and self.child.process.poll() is None:
             if time.monotonic() > give_up_at:
@@ -206,29 +225,39 @@ class StopWatchdog:
     def _before_use(self, waiting_until: float) -> None:
         if self._may_use_port:
             return
-        # A bus from another package might use the port for ever, within one tick.
-        self.beat(waiting_until) if bus_type(self._spec.bus.kind).is_built_in else self._require_control()
+        if self._bus.is_built_in:
+            self.beat(waiting_until)
+        else:  # A bus from another package might use the port for ever, within one tick.
+            self._require_control()
 
     def _require_control(self) -> None:
-        if self._heartbeat["stage"]:
-            self._notice()
+        if self.has_fired:
+            self._acknowledge()
             raise self.fault()
 
-    def _notice(self) -> None:
+    def _acknowledge(self) -> None:
+        """Tell the watchdog that the loop needs no more waking."""
         self._heartbeat["noticed"] = True
         if self._heartbeat["stage"] == Stage.ENDING:  # The watchdog has reported, and a second report would confuse.
             time.sleep(STOPPING_S)
 
     def _wake(self, _number: int, frame: FrameType | None) -> None:
+        """The handler of WAKE. It runs in the middle of whatever the loop is doing."""
         call, where = _task_call(frame)
-        self._sightings = self._sightings + 1 if call and call is self._seen_in else 1
-        self._seen_in = call
-        if not self._heartbeat["noticed"] and (self.has_fired or self._sightings >= STUCK_WAKES):
-            self._where = where or self._where
+        if call and call is self._last_task_call:
+            self._wakes_in_same_call += 1
+        else:
+            self._wakes_in_same_call = 1
+        self._last_task_call = call
+        is_stuck = self.has_fired or self._wakes_in_same_call >= STUCK_WAKES
+        if is_stuck and not self._heartbeat["noticed"]:
+            self._stuck_at = where or self._stuck_at
             raise Stuck(str(self.fault()))
 
 
 class _WatchedPlant:
+    """A Plant that tells the watchdog of each use."""
+
     def __init__(self, plant: Plant, watchdog: StopWatchdog, result: Callable[[], dict[str, Any]]) -> None:
         self._plant, self._watchdog, self._result = plant, watchdog, result
 
@@ -253,6 +282,11 @@ def _task_call(frame: FrameType | None) -> tuple[FrameType | None, str]:
     """The call of a task function that `frame` is part of, if any, and words for where that has got to."""
     frames = [each for each, _ in traceback.walk_stack(frame)] if frame else []
     for called, caller in pairwise(frames):
-        if caller.f_globals.get("__name__") == Task.__module__ != called.f_globals.get("__name__"):
+        if _is_in_task_wrapper(caller) and not _is_in_task_wrapper(called):
             return called, f" in `{called.f_code.co_name}` ({called.f_code.co_filename}, line {called.f_lineno})"
     return None, ""
+
+
+def _is_in_task_wrapper(frame: FrameType) -> bool:
+    """Every call into a user's task is made from the module of `Task`."""
+    return frame.f_globals.get("__name__") == Task.__module__

@@ -27,18 +27,20 @@ from servoloop.system.signal_log import SignalReader
 
 POLL_S = 0.02
 OVERSLEPT_S = 0.01
-DEAF_S = 1.0
+"""If the watchdog itself wakes this late, the whole computer was held up."""
+UNRESPONSIVE_S = 1.0
 """While disarmed, how long the loop may ignore a signal, and how often a silent loop is woken."""
 WAKE_EVERY_S = 0.1
 WAKES = 15
 """A loop that has not noticed the stop after this many is ended."""
 
 
-class Watcher:
+class WatchdogProcess:
     def __init__(self, parent: Parent, spec: RobotSpec, wire: SharedWire, descriptors: dict[str, Any]) -> None:
         self._parent, self._spec, self._wire, self._descriptors = parent, spec, wire, descriptors
         self._heartbeat = open_heartbeat(descriptors["heartbeat"], spec)
-        self._told: dict[str, Any] = {"result": {}, "link": None}
+        self._from_loop: dict[str, Any] = {"result": {}, "link": None}
+        """The result so far, and what it takes to carry on a Link board's conversation."""
         self._signals = SignalReader(descriptors["signals"])
         self._signalled_at: float | None = None
         self._woken_at = 0.0
@@ -53,9 +55,12 @@ class Watcher:
 
     def _loop_sticks(self) -> bool:
         """Watch until it does. False if it ends first."""
-        heartbeat, excused = self._heartbeat, 0.0
+        heartbeat = self._heartbeat
+        extended_deadline = 0.0
         while True:
-            due_at = min(time.monotonic() + POLL_S, heartbeat["deadline"] if heartbeat["armed"] else float("inf"))
+            due_at = time.monotonic() + POLL_S
+            if heartbeat["armed"]:
+                due_at = min(due_at, heartbeat["deadline"])
             if not self._listen(due_at - time.monotonic()):
                 return False
             now = time.monotonic()
@@ -63,10 +68,11 @@ class Watcher:
                 if self._ignores_a_signal(now):
                     return True
             elif now >= (deadline := float(heartbeat["deadline"])):
-                if now - due_at < OVERSLEPT_S or excused == deadline:
+                woke_on_time = now - due_at < OVERSLEPT_S
+                if woke_on_time or extended_deadline == deadline:
                     return True
-                # The whole computer stood still, and the loop has had no chance yet.
-                excused = deadline
+                # The whole computer stood still, and the loop has had no chance yet. It gets one for each deadline.
+                extended_deadline = deadline
                 time.sleep(min(2 * self._spec.period_s, 2 * POLL_S))
 
     def _ignores_a_signal(self, now: float) -> bool:
@@ -76,26 +82,29 @@ class Watcher:
             self._signalled_at = self._signalled_at or now
         if heartbeat["noticed"]:
             return False
-        if now - max(heartbeat["beat_at"], self._woken_at) > DEAF_S:
+        if now - max(heartbeat["beat_at"], self._woken_at) > UNRESPONSIVE_S:
             self._woken_at = now
             self._signal(WAKE)
-        return self._signalled_at is not None and now - max(self._signalled_at, heartbeat["beat_at"]) > DEAF_S
+        return self._signalled_at is not None and now - max(self._signalled_at, heartbeat["beat_at"]) > UNRESPONSIVE_S
 
     def _take_over(self) -> None:
+        """Stop the robot, then wake the loop so that it reports the fault. If it will not wake, end it."""
         heartbeat = self._heartbeat
         heartbeat["stage"] = Stage.STOPPING
         with suppress(OSError):  # Spinning at real-time priority, it would keep the kernel's serial work off its core.
             os.sched_setscheduler(self._parent.pid, os.SCHED_OTHER, os.sched_param(0))
         was_armed = bool(heartbeat["armed"])
-        confirmed = not was_armed or self._stop_robot()
+        confirmed = True
+        if was_armed:
+            confirmed = self._stop_robot()
         heartbeat["stage"] = Stage.STOPPED
         for _ in range(WAKES):
             self._signal(signal.SIGCONT)
-            if self._within(WAKE_EVERY_S, lambda: bool(heartbeat["noticed"])):
+            if self._wait_for(WAKE_EVERY_S, lambda: bool(heartbeat["noticed"])):
                 return
             self._signal(WAKE)
         heartbeat["stage"] = Stage.ENDING
-        if heartbeat["noticed"]:
+        if heartbeat["noticed"]:  # At the last moment.
             heartbeat["stage"] = Stage.STOPPED
             return
         unconfirmed = "" if confirmed else ". The stop was not confirmed, so cut the robot's power"
@@ -103,7 +112,7 @@ class Watcher:
 
     def _end_the_loop(self, message: str) -> None:
         """Report as the loop's process would have, and end it."""
-        result = self._told["result"] | {"fault": message, "error": message}
+        result = self._from_loop["result"] | {"fault": message, "error": message}
         if "steps" in result:
             result["steps"] = int(self._heartbeat["steps"])
         self._wire.admit_others()
@@ -113,14 +122,15 @@ class Watcher:
         _write(2, f"error: {message}\n")
         _write(self._descriptors["result"], json.dumps(result) + "\n")
         _write(self._descriptors["exit_switch"], "\n")
-        if not self._within(DEAF_S, lambda: False):
+        if not self._wait_for(UNRESPONSIVE_S, lambda: False):
             self._signal(signal.SIGKILL)
 
     def _stop_robot(self) -> bool:
+        """Brake it if that is safe, and disarm it. Returns whether the robot confirmed the stop."""
         self._listen(0)  # What the loop said as it armed may not have been read yet.
-        if self._told["link"] and self._heartbeat["can_brake"]:
+        if self._from_loop["link"] and self._heartbeat["can_brake"]:
             with suppress(Exception):  # Nothing may come between the robot and its disarming.
-                plant = LinkPlant(self._spec, self._wire, WallClock(), handover=self._told["link"])
+                plant = LinkPlant(self._spec, self._wire, WallClock(), handover=self._from_loop["link"])
                 brake(self._spec, plant, WallClock(), self._heartbeat)
         return stop_robot(self._spec, self._wire, WallClock())
 
@@ -128,10 +138,10 @@ class Watcher:
         """False once the loop's process is done or dead."""
         lines = self._parent.listen(wait_s)
         for line in lines or []:
-            self._told |= json.loads(line)
+            self._from_loop |= json.loads(line)
         return lines is not None
 
-    def _within(self, seconds: float, condition: Callable[[], bool]) -> bool:
+    def _wait_for(self, seconds: float, condition: Callable[[], bool]) -> bool:
         """Whether the condition comes true, or the loop's process ends, in that time."""
         until = time.monotonic() + seconds
         while self._listen(POLL_S) and not condition():
@@ -164,7 +174,7 @@ def watch(parent: Parent, port: str, spec_json: str, descriptors_json: str) -> N
     wire = SharedWire(port, descriptors["port"])
     try:
         require_bus(spec.bus.kind)  # A bus from another package is imported while there is time.
-        watcher = Watcher(parent, spec, wire, descriptors)
+        watcher = WatchdogProcess(parent, spec, wire, descriptors)
         with real_time_priority(PRIORITY + 1):  # Above the loop's, in case that spins on the same core.
             parent.ready()
             watcher.run()

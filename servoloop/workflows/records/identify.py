@@ -1,4 +1,4 @@
-"""`identify`."""
+"""`identify`: fits the simulator to a run's recorded steps."""
 
 import math
 from itertools import combinations
@@ -20,21 +20,26 @@ NEWEST_STEPS = 100_000
 UNDETERMINED = 0.8
 """A parameter that keeps this share of its prior uncertainty hardly shows in the data."""
 CONFOUNDED = 0.8
+"""Two parameters cannot be told apart if their errors are more correlated than this."""
 
 
 def run_identify(folder: Path) -> dict[str, Any]:
     run = Run.open(folder)
-    log, robot = Log(run.log), run.target().robot
+    log = Log(run.log)
+    robot = run.target().robot
     assert robot, "only robots have logs"
     require_writable(run.folder)
     log.require_sound()
     twin = identify(robot, log.steps(log.count() - NEWEST_STEPS))
     save_twin(twin, run.identified)
     parameters: dict[str, dict[str, Any]] = {}
-    for each, spread in zip(find_parameters(Model.load(robot)), np.sqrt(np.diag(twin.covariance)), strict=True):
-        value = math.exp(twin.values[each.name]) if each.unit == "factor" else twin.values[each.name]
-        uncertainty = float(spread) * (value if each.unit == "factor" else 1)
-        determined = bool(spread < UNDETERMINED * each.prior)
+    for each, std in zip(find_parameters(Model.load(robot)), np.sqrt(np.diag(twin.covariance)), strict=True):
+        value = twin.values[each.name]
+        uncertainty = float(std)
+        if each.unit == "factor":  # It is fitted as its logarithm.
+            value = math.exp(value)
+            uncertainty *= value
+        determined = bool(std < UNDETERMINED * each.prior)
         parameters[each.name] = {
             "value": value,
             "uncertainty": uncertainty,

@@ -1,4 +1,4 @@
-"""`log`."""
+"""`log`: summarises or converts a run's recorded steps."""
 
 from pathlib import Path
 from typing import Any

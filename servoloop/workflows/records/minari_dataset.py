@@ -24,7 +24,9 @@ def write_minari(log: Log, robot: Robot, dataset_id: str) -> int:
         raise InputError(f'the Minari dataset "{dataset_id}" already exists. Choose another id.')
     episodes = []
     for found in log.transitions(robot):
-        for rows in np.split(np.arange(len(found.cut)), np.flatnonzero(found.cut) + 1)[:-1]:
+        ends = np.flatnonzero(found.cut) + 1
+        *whole_episodes, _unfinished = np.split(np.arange(len(found.cut)), ends)
+        for rows in whole_episodes:
             episodes.append(
                 EpisodeBuffer(
                     observations=np.concatenate([found.obs[rows], found.next_obs[rows[-1:]]]),

@@ -1,4 +1,4 @@
-"""`report`."""
+"""`report`: writes one offline HTML page about some runs."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -14,7 +14,9 @@ SCORE = ("return_mean", "return_std", "success_rate", "success_rate_interval")
 
 
 def run_demo(out: str | Path | None, seed: int | None, threads: int | None) -> dict[str, Any]:
-    folder, threads = new_folder(out, "demo"), min(2, os.cpu_count() or 1) if threads is None else threads
+    folder = new_folder(out, "demo")
+    if threads is None:
+        threads = min(2, os.cpu_count() or 1)
     trained, tuned = folder / "trained.onnx", folder / "policy.onnx"
 
     def deploy(policy: Path, port: str, episodes: int, name: str) -> dict[str, Any]:
@@ -36,10 +38,16 @@ def run_demo(out: str | Path | None, seed: int | None, threads: int | None) -> d
     report = workflows.report(
         *(folder / name for name in ("train", "before", "finetune", "after")), out=folder / "report.html"
     )
-    scores = {"healthy": healthy, "before": before, "after": after, **report}
-    return (
-        scores | {key: tuning[key] for key in ("outcome", "robot_seconds")} | {"policy": str(tuned), "run": str(folder)}
-    )
+    return {
+        "healthy": healthy,
+        "before": before,
+        "after": after,
+        **report,
+        "outcome": tuning["outcome"],
+        "robot_seconds": tuning["robot_seconds"],
+        "policy": str(tuned),
+        "run": str(folder),
+    }
 
 
 def _announce(number: int, text: str) -> None:

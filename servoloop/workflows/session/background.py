@@ -24,25 +24,25 @@ CLOSE_S = 45.0
 """The time to finish the log, beyond that of the last reset."""
 
 
-class Place(Table):
+class GivenTarget(Table):
     """A robot folder or a name. As everywhere, a Path is a folder even if a bundled robot has its name."""
 
     text: str
     is_path: bool
 
     @classmethod
-    def of(cls, given: str | Path) -> "Place":
+    def of(cls, given: str | Path) -> "GivenTarget":
         return cls(text=str(given), is_path=not isinstance(given, str))
 
     def given(self) -> str | Path:
         return Path(self.text) if self.is_path else self.text
 
 
-class Opening(Table):
+class LoopOptions(Table):
     """What the loop's process is started with. With no `policy`, it serves the episodes of a RealRobotEnv."""
 
     policy: str | None
-    target: Place | None
+    target: GivenTarget | None
     port: str
     calibration: str | None
     out: str
@@ -72,23 +72,25 @@ class Background:
         confirm(port, yes)
         self._patience_s = spec.episode.reset_s + CLOSE_S
         self._failure: ServoloopError | None = None
-        self._has_ended = self._told = self._is_closed = False
-        self._hearing = threading.RLock()
+        self._has_ended = False
+        self._has_raised_failure = False
+        self._is_closed = False
+        self._receiving = threading.RLock()
         self._signals = SignalLog()
         memories = {name: os.memfd_create(name) for name in ("goal", "state")}
         try:
             self.goal, self.state = Mailbox(memories["goal"]), Mailbox(memories["state"])
-            opening = Opening(
+            options = LoopOptions(
                 policy=None if policy is None else str(policy),
-                target=None if target is None else Place.of(target),
+                target=None if target is None else GivenTarget.of(target),
                 port=port,
                 calibration=None if calibration is None else str(calibration),
                 out=str(self.run),
                 goal=goal or [],
                 descriptors=memories | {"signals": self._signals.descriptor},
             )
-            arguments = ("servoloop.workflows.session.loop_process", opening.model_dump_json())
-            self._child = Child("loop", *arguments, environment=ONE_THREAD, shares=tuple(opening.descriptors.values()))
+            arguments = ("servoloop.workflows.session.loop_process", options.model_dump_json())
+            self._child = Child("loop", *arguments, environment=ONE_THREAD, shares=tuple(options.descriptors.values()))
         except BaseException:
             self._signals.close()
             raise
@@ -123,7 +125,7 @@ class Background:
 
     def raise_any_failure(self) -> None:
         if self._failure and self._child.is_ours:
-            self._told = True
+            self._has_raised_failure = True
             raise self._failure
 
     def close(self, is_unwinding: bool = False) -> None:
@@ -145,7 +147,7 @@ class Background:
         finally:
             self._signals.close()
             self._is_closed = True
-        if not self._told and not (is_unwinding and isinstance(self._failure, Interrupted)):
+        if not self._has_raised_failure and not (is_unwinding and isinstance(self._failure, Interrupted)):
             self.raise_any_failure()
 
     def _close_at_exit(self) -> None:
@@ -153,21 +155,23 @@ class Background:
 
     def _await_end(self) -> None:
         self._child.wait(self._patience_s)
-        with self._hearing:
+        with self._receiving:
             self._take(0.0)
             self._child.close(0.0)
             self._has_ended = True
 
     def _take(self, wait_s: float) -> list[dict[str, Any]]:
-        with self._hearing:
+        with self._receiving:
             if self._has_ended:
                 return []
             has_died = self._child.process.poll() is not None
             messages = [json.loads(line) for line in self._child.hear(wait_s) if line.startswith("{")]
             if last := next((message for message in messages if "error" in message), None):
-                self._has_ended, self._failure = True, _failure_from(last)
+                self._has_ended = True
+                self._failure = _failure_from(last)
             elif has_died:
-                self._has_ended, self._failure = True, self._child.failure()
+                self._has_ended = True
+                self._failure = self._child.failure()
             return messages
 
     def _require_owner(self) -> None:
@@ -177,9 +181,16 @@ class Background:
 
 def _failure_from(message: dict[str, Any]) -> ServoloopError | None:
     """The loop's last message is a command's result, with the `error` and the exit `code` that it would have had."""
-    text, code = message.pop("error"), message.pop("code", Fault.exit_code)
+    text = message.pop("error")
+    code = message.pop("code", Fault.exit_code)
     if text is None:
         return None
-    failure = Interrupted(code - 128) if code > 128 else (InputError if code == InputError.exit_code else Fault)(text)
+    failure: ServoloopError
+    if code > 128:  # As in a shell, 128 plus the number of a signal.
+        failure = Interrupted(code - 128)
+    elif code == InputError.exit_code:
+        failure = InputError(text)
+    else:
+        failure = Fault(text)
     failure.result = message
     return failure

@@ -24,7 +24,7 @@ from servoloop.system.child import Parent, run_child
 from servoloop.system.files import write_atomically
 from servoloop.system.mailbox import Mailbox
 from servoloop.system.signal_log import SignalReader
-from servoloop.workflows.session.background import Opening
+from servoloop.workflows.session.background import LoopOptions
 from servoloop.workflows.session.control import take_control
 from servoloop.workflows.session.outcome import SessionProgress
 from servoloop.workflows.session.port import connect
@@ -73,13 +73,13 @@ class Program:
         return after_name.startswith(b"T")
 
 
-def serve(parent: Parent, opening_json: str) -> None:
-    opening = Opening.model_validate_json(opening_json)
+def serve(parent: Parent, options_json: str) -> None:
+    options = LoopOptions.model_validate_json(options_json)
     policy = None
-    program = Program(parent, opening.descriptors["signals"])
-    given = opening.target.given() if opening.target else None
-    if opening.policy is not None:
-        policy, target, _ = load_for_robot(Path(opening.policy), given)
+    program = Program(parent, options.descriptors["signals"])
+    given = options.target.given() if options.target else None
+    if options.policy is not None:
+        policy, target, _ = load_for_robot(Path(options.policy), given)
     else:
         target = find_target(given or "")
     hard_exit.result_descriptor = parent.descriptor
@@ -89,22 +89,22 @@ def serve(parent: Parent, opening_json: str) -> None:
             program.listen(1.0)
         if program.orders:
             program.orders.popleft()
-            _run_session(program, opening, target, policy, os.getpgid(parent.pid))
+            _run_session(program, options, target, policy, os.getpgid(parent.pid))
     except ServoloopError as error:
         program.tell(**error.result, error=str(error), code=error.exit_code)
     else:
         program.tell(error=None)
 
 
-def _run_session(program: Program, opening: Opening, target: Target, policy: Policy | None, group: int) -> None:
+def _run_session(program: Program, options: LoopOptions, target: Target, policy: Policy | None, group: int) -> None:
     assert target.robot
     with open_session(target.robot, SessionProgress.timing) as session:
         # In the program's process group, Ctrl-C and Ctrl-Z come straight here, whatever the program makes of them.
         with suppress(OSError):
             os.setpgid(0, group)
         session.checks.append(lambda: program.check(session))
-        port = connect(session, opening.port, opening.calibration)
-        run = Run.create(Path(opening.out), "deploy", target, {"port": opening.port})
+        port = connect(session, options.port, options.calibration)
+        run = Run.create(Path(options.out), "deploy", target, {"port": options.port})
         if policy:
             write_atomically(run.policy, policy.data)
         recorder = record_into(session, run, is_new=True)
@@ -112,15 +112,15 @@ def _run_session(program: Program, opening: Opening, target: Target, policy: Pol
         loop.leaving = program.is_leaving
         program.tell(opened=True)
         if policy:
-            _drive(session, loop, policy, opening)
+            _drive(session, loop, policy, options)
         else:
             _serve_episodes(session, loop, program)
 
 
-def _drive(session: Session, loop: Loop, policy: Policy, opening: Opening) -> None:
+def _drive(session: Session, loop: Loop, policy: Policy, options: LoopOptions) -> None:
     """Run the policy with no time limit, taking goals from the program and giving it readings."""
-    goals = Mailbox(opening.descriptors["goal"])
-    state = Mailbox(opening.descriptors["state"])
+    goals = Mailbox(options.descriptors["goal"])
+    state = Mailbox(options.descriptors["state"])
     reached: list[float] | None = None
 
     def note_goal_reached(row: LogRow, _obs: Array) -> None:
@@ -128,7 +128,7 @@ def _drive(session: Session, loop: Loop, policy: Policy, opening: Opening) -> No
         reached = row.goal if loop.on_target and not row.ended else None
 
     def exchange() -> None:
-        loop.goal = np.array(goals.newest() or opening.goal)
+        loop.goal = np.array(goals.newest() or options.goal)
         if loop.ticks.steps:
             state.put({"values": loop.ticks.readings.values[0].tolist(), "reached": reached})
 

@@ -1,4 +1,4 @@
-"""`emulate`."""
+"""`emulate`: serves a robot's wire protocol on a pseudo-terminal."""
 
 import json
 import signal
@@ -37,10 +37,13 @@ def run_emulate(
     with deferred_signals() as stop, deferred_signals((signal.SIGUSR1, signal.SIGUSR2)) as order, real_time_priority():
 
         def obey() -> bool:
-            number, order.number = order.number, None
+            """Act on a signal that has come. True if it is time to stop."""
+            number = order.number
+            order.number = None
             if number == signal.SIGUSR1:
                 line.board.press_stop_switch()
-            line.cut ^= number == signal.SIGUSR2
+            elif number == signal.SIGUSR2:
+                line.cut = not line.cut
             return stop.number is not None
 
         sys.stdout.write(f"{json.dumps({'port': server.port}) if as_json else server.port}\n")

@@ -68,7 +68,8 @@ def run_train(
             error.result = _result(run, training)
             run.keep_result(error.result | {"error": str(error)})
             raise
-    run.keep_result(result := _result(run, training))
+    result = _result(run, training)
+    run.keep_result(result)
     return result
 
 
@@ -105,14 +106,15 @@ def _progress_bar() -> Iterator[Callable[[Training], None]]:
     """A bar on a terminal, and a line for each evaluation everywhere."""
     console = Console(stderr=True, highlight=False)
     columns = (TextColumn("training"), BarColumn(), TextColumn("{task.fields[steps]:,} steps"), TimeElapsedColumn())
-    told = None
+    shown = None
 
     def show(training: Training) -> None:
-        nonlocal told
+        nonlocal shown
         bar.update(task, completed=training.progress, steps=training.collector.steps)
-        if training.last is not told and (told := training.last):
-            line = f"{training.seconds:4.0f} s, {told['steps']:,} steps: {_score_text(told)}"
-            if training.kept and training.kept["steps"] != told["steps"]:
+        if training.last and training.last is not shown:
+            shown = training.last
+            line = f"{training.seconds:4.0f} s, {shown['steps']:,} steps: {_score_text(shown)}"
+            if training.kept and training.kept["steps"] != shown["steps"]:
                 line += f" (best: {_score_text(training.kept)})"
             console.print(line, soft_wrap=True)
 

@@ -1,4 +1,4 @@
-"""Starts or joins Ray, and has Tune play a round of trials on it."""
+"""Starts or joins Ray, and has Tune run a round of trials on it."""
 
 import io
 import logging
@@ -22,8 +22,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from servoloop.core.errors import Fault, InputError, describe
 from servoloop.formats.run import Run
 from servoloop.system.signals import StopRequest
-from servoloop.workflows.sweeping.standings import Outcome
-from servoloop.workflows.sweeping.trial import play
+from servoloop.workflows.sweeping.standings import TrialResult
+from servoloop.workflows.sweeping.trial import train_trial
 from servoloop.workflows.sweeping.trial_store import TrialStore
 
 RETRIES = 3
@@ -52,10 +52,10 @@ class Cluster:
                 wanted = " and ".join(f"{count:g} {kind}" for kind, count in need.items())
                 raise InputError(f'a trial needs {wanted}, which no node has. See its "threads" and "device".')
 
-    def play(
-        self, sweep: Run, trials: Sequence[Trial], stop: StopRequest, record: Callable[[str, Outcome], None]
+    def run_round(
+        self, sweep: Run, trials: Sequence[Trial], stop: StopRequest, record: Callable[[str, TrialResult], None]
     ) -> None:
-        """One round. Each outcome is recorded as it comes, after the trial's run has been stored."""
+        """One round. Each result is recorded as it comes, after the trial's run has been stored."""
         needs = {each.name: tune.PlacementGroupFactory([each.needs]) for each in trials}
         pending = set(needs)
 
@@ -64,15 +64,16 @@ class Cluster:
                 stop.check()
 
             def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any) -> None:
-                if (name := trial.config["trial"]["name"]) in pending:  # A node lost just now has it played again.
+                if (name := trial.config["trial"]["name"]) in pending:  # A node lost just now has it run again.
                     pending.remove(name)
                     record(name, result["outcome"])
 
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        keeper: Any = ray.remote(TrialStore).options(num_cpus=0, scheduling_strategy=here)
-        shelf, target = keeper.remote(sweep), sweep.record.target
+        store_class: Any = ray.remote(TrialStore).options(num_cpus=0, scheduling_strategy=here)
+        store = store_class.remote(sweep)
+        target = sweep.record.target
         name = None if target.kind == "folder" else target.name
-        trainable = tune.with_parameters(play, shelf=shelf, target=name, scratch=self.scratch)
+        trainable = tune.with_parameters(train_trial, store=store, target=name, scratch=self.scratch)
         tuner = tune.Tuner(
             tune.with_resources(trainable, lambda config: needs[config["trial"]["name"]]),
             param_space={"trial": tune.grid_search([{"name": each.name, "flags": each.flags} for each in trials])},
@@ -88,7 +89,7 @@ class Cluster:
             with redirect_stdout(io.StringIO()):  # Even at its quietest, Tune points to files that are about to go.
                 errors = tuner.fit().errors
         finally:
-            ray.kill(shelf)
+            ray.kill(store)
             stop.check()
         if pending:
             cause = str(errors[0]).strip().splitlines()[-1] if errors else "Ray gave no cause"

@@ -13,7 +13,7 @@ from servoloop.system.files import write_atomically
 from servoloop.system.followed_folder import FollowedFolder
 from servoloop.workflows.sweeping.plan import Plan
 
-Outcome = dict[str, Any]
+TrialResult = dict[str, Any]
 """`steps`, `return_mean` and `success_rate`, or `error`."""
 
 
@@ -36,11 +36,11 @@ class Standings:
 
     def __init__(self, plan: Plan, path: Path) -> None:
         self._plan, self._folder, self._name = plan, FollowedFolder(path.parent), path.name
-        self._outcomes: dict[str, list[Outcome]] = {}
+        self._results: dict[str, list[TrialResult]] = {}
         if self._path.exists():
             try:
-                self._outcomes = json.loads(self._path.read_bytes())
-                _STORED.validate_python(self._outcomes)
+                self._results = json.loads(self._path.read_bytes())
+                _STORED.validate_python(self._results)
             except OSError as error:
                 raise InputError(f"cannot read {self._path}: {error.strerror}.") from error
             except ValueError as error:
@@ -50,35 +50,35 @@ class Standings:
     def _path(self) -> Path:
         return self._folder.path / self._name
 
-    def record(self, name: str, outcome: Outcome) -> None:
-        self._outcomes.setdefault(name, []).append(outcome)
-        write_atomically(self._path, json.dumps(self._outcomes).encode())
+    def record(self, name: str, trial_result: TrialResult) -> None:
+        self._results.setdefault(name, []).append(trial_result)
+        write_atomically(self._path, json.dumps(self._results).encode())
 
-    def of(self, choice: int, seed: int) -> list[Outcome]:
-        return self._outcomes.get(trial_name(choice, seed), [])
+    def of(self, choice: int, seed: int) -> list[TrialResult]:
+        return self._results.get(trial_name(choice, seed), [])
 
-    def entrants(self, round_index: int) -> list[int]:
-        """The settings that play a round, once those before it are complete."""
+    def choices_in_round(self, round_index: int) -> list[int]:
+        """The settings that train in a round, once those before it are complete."""
         if round_index == 0:
             return list(range(len(self._plan.choices)))
-        earlier = self.ranked(self.entrants(round_index - 1), round_index - 1)
+        earlier = self.ranked(self.choices_in_round(round_index - 1), round_index - 1)
         return earlier[: math.ceil(len(earlier) / 2)]
 
     def is_due(self, choice: int, seed: int, round_index: int) -> bool:
-        outcomes = self.of(choice, seed)
-        return len(outcomes) <= round_index and not any("error" in each for each in outcomes)
+        results = self.of(choice, seed)
+        return len(results) <= round_index and not any("error" in each for each in results)
 
     def ranked(self, choices: list[int], round_index: int) -> list[int]:
         """Best first: by the fewest failures, then the median success, then the median return."""
 
         def rank(choice: int) -> tuple[int, float, float]:
-            sound = self.sound(choice, round_index)
-            return len(sound), median(sound, "success_rate") or 0.0, median(sound, "return_mean") or 0.0
+            completed = self.completed(choice, round_index)
+            return len(completed), median(completed, "success_rate") or 0.0, median(completed, "return_mean") or 0.0
 
         return sorted(choices, key=rank, reverse=True)
 
-    def sound(self, choice: int, round_index: int) -> dict[int, Outcome]:
-        """By seed, the outcomes of the trials that got through a round."""
+    def completed(self, choice: int, round_index: int) -> dict[int, TrialResult]:
+        """By seed, the results of the trials that got through a round."""
         found = ((seed, self.of(choice, seed)[round_index : round_index + 1]) for seed in self._plan.seeds)
         return {seed: each[0] for seed, each in found if each and "error" not in each[0]}
 
@@ -86,15 +86,15 @@ class Standings:
         """Each setting with its last round, best first. One that failed late falls behind those that never did."""
         order: dict[int, int] = {}
         for round_index in reversed(range(rounds)):
-            for choice in self.ranked(self.entrants(round_index), round_index):
+            for choice in self.ranked(self.choices_in_round(round_index), round_index):
                 order.setdefault(choice, round_index)
-        return sorted(order.items(), key=lambda each: -len(self.sound(*each)))
+        return sorted(order.items(), key=lambda each: -len(self.completed(*each)))
 
 
 def trial_name(choice: int, seed: int) -> str:
     return f"{choice:03}-seed{seed}"
 
 
-def median(outcomes: dict[int, Outcome], key: str) -> float | None:
-    values = [each[key] for each in outcomes.values() if each[key] is not None]
+def median(results: dict[int, TrialResult], key: str) -> float | None:
+    values = [each[key] for each in results.values() if each[key] is not None]
     return float(statistics.median(values)) if values else None

@@ -16,7 +16,7 @@ from servoloop.system.files import write_atomically
 from servoloop.system.signals import deferred_signals
 from servoloop.workflows.records.report import page_of
 from servoloop.workflows.sweeping.plan import Plan
-from servoloop.workflows.sweeping.standings import Outcome, Standings, median, trial_name
+from servoloop.workflows.sweeping.standings import Standings, TrialResult, median, trial_name
 
 
 class _Flags(Table):
@@ -54,22 +54,25 @@ def run_sweep(
         stack.enter_context(run.locked())
         standings, budgets = Standings(plan, run.folder / "standings.json"), plan.budgets()
 
-        def record(trial: str, outcome: Outcome) -> None:
-            standings.record(trial, outcome)
-            told = outcome.get("error") or f"{outcome['steps']:,} steps, return {outcome['return_mean']:.1f}"
-            print(f"  {trial}: {told}", file=sys.stderr, flush=True)
+        def record(trial: str, trial_result: TrialResult) -> None:
+            standings.record(trial, trial_result)
+            summary = (
+                trial_result.get("error")
+                or f"{trial_result['steps']:,} steps, return {trial_result['return_mean']:.1f}"
+            )
+            print(f"  {trial}: {summary}", file=sys.stderr, flush=True)
 
         try:
             for index, budget in enumerate(budgets):
                 trials = [
                     Trial(trial_name(choice, seed), plan.flags(choice, seed) | budget, needs[choice])
-                    for choice in standings.entrants(index)
+                    for choice in standings.choices_in_round(index)
                     for seed in plan.seeds
                     if standings.is_due(choice, seed, index)
                 ]
                 if trials:
                     print(f"round {index + 1} of {len(budgets)}: {len(trials)} to train", file=sys.stderr, flush=True)
-                    cluster.play(run, trials, stop, record)
+                    cluster.run_round(run, trials, stop, record)
         except ServoloopError as error:
             error.result = {"best": None, "trials": _trials(run, plan, standings), "run": str(run.folder)}
             raise
@@ -90,32 +93,38 @@ def _plan(run: Run | None, config: str | Path | None) -> Plan:
 def _trials(run: Run, plan: Plan, standings: Standings) -> list[dict[str, Any]]:
     blank = dict.fromkeys(("steps", "return_mean", "success_rate"))
     return [
-        {"run": str(run.trials / trial_name(choice, seed)), "settings": settings, "seed": seed, "rounds": len(outcomes)}
+        {"run": str(run.trials / trial_name(choice, seed)), "settings": settings, "seed": seed, "rounds": len(results)}
         | blank
-        | outcomes[-1]
+        | results[-1]
         for choice, settings in enumerate(plan.choices)
         for seed in plan.seeds
-        if (outcomes := standings.of(choice, seed))
+        if (results := standings.of(choice, seed))
     ]
 
 
 def _conclude(run: Run, plan: Plan, standings: Standings) -> dict[str, Any]:
     order, trials = standings.final_order(len(plan.budgets())), _trials(run, plan, standings)
     ranking = [
-        {"settings": plan.choices[choice], "rounds": last + 1, "seeds": len(sound)}
-        | {key: median(sound, key) for key in ("steps", "return_mean", "success_rate")}
+        {"settings": plan.choices[choice], "rounds": last + 1, "seeds": len(completed)}
+        | {key: median(completed, key) for key in ("steps", "return_mean", "success_rate")}
         for choice, last in order
-        for sound in [standings.sound(choice, last)]
+        for completed in [standings.completed(choice, last)]
     ]
     result: dict[str, Any] = {"best": None, "ranking": ranking, "trials": trials, "run": str(run.folder)}
-    if not (winners := standings.sound(*order[0])):
+    best_choice, last_round = order[0]
+    best_results = standings.completed(best_choice, last_round)
+    if not best_results:
         error = Fault(f"no trial got through: {next(each['error'] for each in trials if 'error' in each)}")
         error.result = result
         raise error
-    seed = max(winners, key=lambda seed: (winners[seed]["success_rate"] or 0, winners[seed]["return_mean"]))
-    chosen, report = Run.open(run.trials / trial_name(order[0][0], seed)), run.folder / "report.html"
+    seed = max(
+        best_results, key=lambda seed: (best_results[seed]["success_rate"] or 0, best_results[seed]["return_mean"])
+    )
+    chosen = Run.open(run.trials / trial_name(best_choice, seed))
+    report = run.folder / "report.html"
     write_atomically(run.policy, Policy.load(chosen.policy).data)
     result["best"] = ranking[0] | {"seed": seed, "run": str(chosen.folder), "policy": str(run.policy)}
-    run.keep_result(result := result | {"report": str(report)})
+    result["report"] = str(report)
+    run.keep_result(result)
     write_atomically(report, page_of([run]).encode())
     return result
