@@ -15,12 +15,13 @@ from servoloop.core.robot import Robot
 from servoloop.core.validation import suggest
 from servoloop.formats.robot_folder import robot_files
 from servoloop.hardware.buses import BUILT_IN, bus_type
-from servoloop.scaffold.inference import infer
+from servoloop.scaffold.inference import InferredRobot, infer
 from servoloop.scaffold.model_import import import_model
 from servoloop.system.files import missing_parents, new_folder_draft, require_new, sync, sync_tree
 
 
 def copy_robot(folder: Path, robot: Robot) -> None:
+    """Make `folder` a copy of a robot's own."""
     try:
         files = {str(name): source.read_bytes() for name, source in robot_files(robot.folder).items()}
     except OSError as error:
@@ -29,9 +30,11 @@ def copy_robot(folder: Path, robot: Robot) -> None:
 
 
 def write_robot(folder: Path, model: Path, bus: str | None) -> list[str]:
-    """Returns notes on what was changed or left out."""
-    if bus is not None and (bus := bus.lower()) not in BUILT_IN:
-        raise InputError(f'unknown bus "{bus}". {suggest(bus, BUILT_IN)}')
+    """Make `folder` a robot folder for a model file. Returns notes on what was changed or left out."""
+    if bus is not None:
+        bus = bus.lower()
+        if bus not in BUILT_IN:
+            raise InputError(f'unknown bus "{bus}". {suggest(bus, BUILT_IN)}')
     imported = import_model(model)
     try:
         inferred = infer(imported, bus)
@@ -40,36 +43,47 @@ def write_robot(folder: Path, model: Path, bus: str | None) -> list[str]:
         raise InputError(f"{model}: {error}") from error
     if not inferred.joints:
         raise InputError(f"{model}: no actuator moves a hinge or a slide, so there is no starter task for it.")
-    plain = unicodedata.normalize("NFKD", folder.resolve().name).encode("ascii", "ignore").decode()
-    name = re.sub(r"[^\w-]+", "_", plain).strip("_")[:64] or "robot"
+    _publish(folder, files | _fill_templates(_robot_name(folder), inferred))
+    return imported.notes
+
+
+def _robot_name(folder: Path) -> str:
+    """The folder's name, in the letters that a robot's name may have."""
+    ascii_name = unicodedata.normalize("NFKD", folder.resolve().name).encode("ascii", "ignore").decode()
+    return re.sub(r"[^\w-]+", "_", ascii_name).strip("_")[:64] or "robot"
+
+
+def _fill_templates(name: str, inferred: InferredRobot) -> dict[str, bytes]:
+    """The contents of each file that is written from a template, by its name."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), trim_blocks=True, keep_trailing_newline=True
     )
     templates.filters["quoted"] = _quoted
-    for file in ("robot.toml", "task.py"):
-        text = templates.get_template(f"{file}.j2").render(
-            name=name, inferred=inferred, servos=bus_type(inferred.bus).has_servos
-        )
-        files[file] = text.encode()
-    _publish(folder, files)
-    return imported.notes
+    files = ["robot.toml", "task.py"]
+    if inferred.tips:
+        files.append("chains.py")
+    fields = {"name": name, "inferred": inferred, "servos": bus_type(inferred.bus).has_servos}
+    return {file: templates.get_template(f"{file}.j2").render(fields).encode() for file in files}
 
 
 def _quoted(value: Any) -> str:
     """A value as TOML, which for strings, numbers and lists is also Python. A name can never turn into code."""
     if isinstance(value, dict):
-        return f"{{ {', '.join(f'{key} = {_quoted(item)}' for key, item in value.items())} }}"
+        pairs = ", ".join(f"{key} = {_quoted(item)}" for key, item in value.items())
+        return f"{{ {pairs} }}"
     if isinstance(value, list):
         return f"[{', '.join(map(_quoted, value))}]"
-    return repr(float(f"{value:.4g}")) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, float):
+        return repr(float(f"{value:.4g}"))
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _publish(folder: Path, files: dict[str, bytes]) -> None:
     """Nothing is left unless it is whole and the robot loads. An empty folder may be filled, even the current one."""
-    made = missing_parents(folder)
+    new_parents = missing_parents(folder)
     try:
         if folder.is_dir() and not any(folder.iterdir()):
-            _fill(folder, files)
+            _fill_empty_folder(folder, files)
         else:
             require_new(folder)
             with new_folder_draft(folder) as draft:
@@ -77,19 +91,20 @@ def _publish(folder: Path, files: dict[str, bytes]) -> None:
     except OSError as error:
         raise InputError(f"cannot write {folder}: {system_cause(error)}.") from error
     finally:
-        for parent in made:
+        for parent in new_parents:
             with suppress(OSError):  # Only one that has stayed empty goes.
                 parent.rmdir()
 
 
-def _fill(folder: Path, files: dict[str, bytes]) -> None:
+def _fill_empty_folder(folder: Path, files: dict[str, bytes]) -> None:
     """The folder itself must stay, since a shell may be standing in it."""
     with tempfile.TemporaryDirectory(prefix=".", dir=folder) as name, ExitStack() as on_failure:
         draft = folder / Path(name).name
         _write_and_load(draft, files)
         sync_tree(draft)
         for item in list(draft.iterdir()):
-            on_failure.callback(item.rename(folder / item.name).rename, item)
+            moved = item.rename(folder / item.name)
+            on_failure.callback(moved.rename, item)
         sync(folder)
         on_failure.pop_all()
 
@@ -101,4 +116,5 @@ def _write_and_load(draft: Path, files: dict[str, bytes]) -> None:
     try:
         Robot.load(draft)
     except InputError as error:
-        raise InputError(f"no robot folder can be made of this: {str(error).replace(f'{draft}/', '')}") from error
+        cause = str(error).replace(f"{draft}/", "")
+        raise InputError(f"no robot folder can be made of this: {cause}") from error

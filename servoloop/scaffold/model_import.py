@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import mujoco
@@ -16,7 +17,9 @@ MESH_TYPES = (".stl", ".obj", ".msh")
 
 
 @dataclass
-class Imported:
+class ImportedModel:
+    """A user's model, and what its file said that MuJoCo does not keep."""
+
     spec: mujoco.MjSpec
     is_urdf: bool
     transmitted: set[str]
@@ -26,9 +29,29 @@ class Imported:
     assets: dict[str, Path] = field(default_factory=dict)
     """By the name that each will have in the robot folder."""
     notes: list[str] = field(default_factory=list)
+    """For the user: what was changed or left out."""
 
 
-def import_model(path: Path) -> Imported:
+def import_model(path: Path) -> ImportedModel:
+    """Read a model file and its assets. Anything wrong with them is an InputError."""
+    root = _read_xml(path)
+    try:
+        if path.suffix in (".xml", ".urdf"):
+            spec = mujoco.MjSpec.from_file(str(path))
+        else:  # MuJoCo picks its parser by the file's ending, so one with another ending goes in as text.
+            spec = mujoco.MjSpec.from_string(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+    if len(spec.joints) > MAX_JOINTS:
+        raise InputError(f"{path} has more than the limit of {MAX_JOINTS} joints.")
+    transmitted = {str(joint.get("name")) for joint in root.iterfind("transmission/joint")}
+    imported = ImportedModel(spec, is_urdf=root.tag == "robot", transmitted=transmitted, top_speeds=_top_speeds(root))
+    _gather_assets(imported, path)
+    return imported
+
+
+def _read_xml(path: Path) -> ElementTree.Element:
+    """The file's root element, if it is MJCF or URDF and is not too large to hand to MuJoCo."""
     try:
         if path.stat().st_size > MAX_MODEL_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_MODEL_BYTES:,} bytes for a model.")
@@ -41,20 +64,9 @@ def import_model(path: Path) -> Imported:
         raise InputError(f"{path} is neither MJCF nor URDF: it begins with <{root.tag}>, not <mujoco> or <robot>.")
     if any("xacro" in str(element.tag) for element in root.iter()):
         raise InputError(f"{path} is a xacro template. Expand it first: xacro {path.name} > robot.urdf")
-    if sum(1 for _ in root.iter("joint")) > 2 * MAX_JOINTS:
+    if sum(1 for _ in root.iter("joint")) > 2 * MAX_JOINTS:  # A transmission names its joint a second time.
         raise InputError(f"{path} has more than the limit of {MAX_JOINTS} joints.")
-    try:
-        # MuJoCo picks its parser by the file's ending, so one with another ending goes in as text.
-        known = path.suffix in (".xml", ".urdf")
-        spec = mujoco.MjSpec.from_file(str(path)) if known else mujoco.MjSpec.from_string(path.read_text("utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from error
-    if len(spec.joints) > MAX_JOINTS:
-        raise InputError(f"{path} has more than the limit of {MAX_JOINTS} joints.")
-    transmitted = {str(joint.get("name")) for joint in root.iterfind("transmission/joint")}
-    imported = Imported(spec, root.tag == "robot", transmitted, _top_speeds(root))
-    _gather_assets(imported, path)
-    return imported
+    return root
 
 
 def _top_speeds(root: ElementTree.Element) -> dict[str, float]:
@@ -66,21 +78,23 @@ def _top_speeds(root: ElementTree.Element) -> dict[str, float]:
     return {name: speed for name, speed in speeds.items() if 0 < speed < math.inf}
 
 
-def _gather_assets(imported: Imported, path: Path) -> None:
-    spec, dropped = imported.spec, []
-    groups = ((spec.meshes, spec.meshdir), (spec.hfields, spec.meshdir), (spec.textures, spec.texturedir))
-    for index, (assets, folder) in enumerate(groups):
+def _gather_assets(imported: ImportedModel, path: Path) -> None:
+    """Find each file that the model names, and point the model at the copy that the robot folder will hold."""
+    spec = imported.spec
+    dropped = []
+    for mesh in [each for each in spec.meshes if each.file]:
+        found = _locate(mesh.file, path.parent, spec.meshdir)
+        if found and found.suffix.lower() in MESH_TYPES:
+            _keep_asset(imported, mesh, found)
+        else:
+            dropped.append(Path(mesh.file).name)
+            _drop_mesh(spec, mesh, path)
+    for assets, folder in ((spec.hfields, spec.meshdir), (spec.textures, spec.texturedir)):
         for asset in [each for each in assets if each.file]:
             found = _locate(asset.file, path.parent, folder)
-            if found and (index or found.suffix.lower() in MESH_TYPES):
-                name = next(n for n in _names(found) if imported.assets.get(n, found) == found)
-                asset.name = asset.name or Path(asset.file).stem
-                imported.assets[name], asset.file = found, name
-            elif index:
+            if found is None:
                 raise InputError(f'{path} needs the file "{asset.file}", which is missing.')
-            else:
-                dropped.append(Path(asset.file).name)
-                _drop_mesh(spec, asset, path)
+            _keep_asset(imported, asset, found)
     spec.meshdir = spec.texturedir = ""
     spec.strippath = False
     spec.assets = {name: source.read_bytes() for name, source in imported.assets.items()}
@@ -91,8 +105,16 @@ def _gather_assets(imported: Imported, path: Path) -> None:
         )
 
 
-def _names(file: Path) -> list[str]:
-    return [f"assets/{file.stem}{f'-{number}' if number else ''}{file.suffix.lower()}" for number in range(999)]
+def _keep_asset(imported: ImportedModel, asset: Any, source: Path) -> None:
+    """Give the file a name in `assets/` that no other file has."""
+    name = f"assets/{source.stem}{source.suffix.lower()}"
+    number = 0
+    while name in imported.assets and imported.assets[name] != source:
+        number += 1
+        name = f"assets/{source.stem}-{number}{source.suffix.lower()}"
+    imported.assets[name] = source
+    asset.name = asset.name or Path(asset.file).stem  # MuJoCo's default, which the new file name must not change.
+    asset.file = name
 
 
 def _locate(name: str, beside: Path, folder: str) -> Path | None:
@@ -108,7 +130,9 @@ def _locate(name: str, beside: Path, folder: str) -> Path | None:
 
 
 def _drop_mesh(spec: mujoco.MjSpec, mesh: mujoco.MjsMesh, path: Path) -> None:
-    for geom in [each for each in spec.geoms if each.meshname == (mesh.name or Path(mesh.file).stem)]:
+    """Delete a mesh, with the geoms and the contact pairs that use it."""
+    name = mesh.name or Path(mesh.file).stem
+    for geom in [each for each in spec.geoms if each.meshname == name]:
         body = geom.parent
         if body.joints and not body.explicitinertial:
             raise InputError(
