@@ -63,8 +63,10 @@ def _bus_problems(robot: Robot) -> Iterator[str]:
     except ServoloopError as error:
         yield f"{robot.folder / SPEC_FILE}: {error}"
     busy_s = bus_type(spec.bus.kind).tick_wire_s(spec)
+    if not busy_s:
+        return
     highest_rate_hz = BUS_SHARE / (busy_s + QUICKEST_REPLY_S)
-    if busy_s and highest_rate_hz < spec.rate_hz:
+    if highest_rate_hz < spec.rate_hz:
         yield (
             f'{robot.folder / SPEC_FILE}: "rate_hz" is {spec.rate_hz:g}, but at {spec.bus.baud} baud a tick takes '
             f"{1000 * busy_s:.1f} ms, so the bus carries {highest_rate_hz:.0f} Hz at most. "
