@@ -28,7 +28,7 @@ from servoloop.formats.policy.file import Policy
 from servoloop.hardware.link.plant import LinkPlant
 
 EPISODES = 10
-REPLAY_S = 150
+REPLAY_S = 360
 WIDE_STEPS = 330_000
 """About three minutes of training."""
 WIDE = {
@@ -75,13 +75,13 @@ def prepare(folder, name, presets):
     once(folder / name, "train", robot, *(["--steps", WIDE_STEPS] if name == "wide" else []))
 
 
-def score(robot, rig, policy):
-    preset = load_preset(robot, f"rig{rig}")
+def score(robot, preset_name, policy, episodes=EPISODES):
+    preset = load_preset(robot, preset_name)
     board = Board(robot, preset)
     wire = Lockstep(Line(board, preset.link))
     loop = Loop(robot, LinkPlant(robot.spec, wire, wire), wire, lambda row: None, lambda: None)
     act = Policy.load(policy).act
-    return summarise([loop.episode(act, Phase.POLICY, 0) for _ in range(EPISODES)]) | {
+    return summarise([loop.episode(act, Phase.POLICY, 0) for _ in range(episodes)]) | {
         "strike": board.rig.hardest_strike
     }
 
@@ -123,7 +123,7 @@ def main():
     folder, rigs = options.folder, len(CORNERS) if options.corners else options.rigs
     presets = draw_presets(len(CORNERS) if options.corners else max(rigs, 100), options.corners)
     folder.mkdir(exist_ok=True)
-    (folder / "replay.toml").write_text(f"twin = false\ntrials = 3\nrobot_seconds = {REPLAY_S}")
+    (folder / "replay.toml").write_text(f"twin = false\nrobot_seconds = {REPLAY_S}")
 
     def tune(method, rig):
         flags = ["--config", folder / "replay.toml"] if method == "replay" else []
@@ -138,7 +138,7 @@ def main():
     robot, idle = Robot.load(folder / "frozen-robot"), {"robot_seconds": 0, "wall_s": 0}
     untuned = {name: [idle | {"policy": folder / name / "policy.onnx"}] * rigs for name in ("frozen", "wide")}
     results = {
-        method: [run | score(robot, rig, Path(run["policy"])) for rig, run in enumerate(runs)]
+        method: [run | score(robot, f"rig{rig}", Path(run["policy"])) for rig, run in enumerate(runs)]
         for method, runs in (untuned | tuned).items()
     }
     print("| Method | Rigs at 90% | Mean success | Mean return | Robot-s, median and most | Wall s | Hardest strike |")

@@ -5,9 +5,12 @@ import pytest
 
 from servoloop import workflows
 from servoloop.core.errors import InputError
+from servoloop.core.twin import Twin
 from servoloop.emulator.preset import load_preset
 from servoloop.formats.run import Run
+from servoloop.formats.twin import load_twin
 from servoloop.sim.envs.robot_batch import RobotBatch
+from servoloop.workflows.records.identify import _confounded
 from tests.support.rigs import Bench
 from tests.support.runs import recorded
 
@@ -25,7 +28,10 @@ def test_one_episode_gives_the_worn_rigs_parameters_and_training_can_use_them(fu
     # Mass and strength can be scaled together with no effect, so it is their ratio that the data gives.
     moment = 0.024 * found["mass.pendulum"] * (0.0645 - found["centre_z.pendulum"])
     assert moment / found["motor.motor"] == pytest.approx((0.024 * 0.0645 + 0.012 * 0.129) / 0.7, rel=0.05)
-    assert any({"mass.pendulum", "motor.motor"} <= set(group) for group in result["confounded"])
+    twin = load_twin(run.identified)
+    pair = [list(twin.values).index(name) for name in ("mass.pendulum", "motor.motor")]
+    (of_mass, between), (_, of_motor) = np.array(twin.covariance)[np.ix_(pair, pair)]
+    assert between / np.sqrt(of_mass * of_motor) > 0.5
     assert not any("delay" in group for group in result["confounded"])
     assert not result["parameters"]["centre_z.arm"]["determined"]
     assert result["parameters"]["delay"]["uncertainty"] < 0.001
@@ -37,6 +43,23 @@ def test_one_episode_gives_the_worn_rigs_parameters_and_training_can_use_them(fu
     np.testing.assert_allclose(delays, 0.026, atol=0.005)
     with pytest.raises(InputError, match="another model"):
         workflows.train("so101", twin="worn")
+
+
+def test_parameters_whose_errors_go_together_are_grouped_also_through_a_third():
+    correlations = np.eye(5)
+    for one, other, correlation in [(0, 1, 0.9), (1, 3, -0.85), (0, 3, -0.7), (2, 4, 0.7)]:
+        correlations[one, other] = correlations[other, one] = correlation
+    std = np.array([1.0, 0.01, 5.0, 0.2, 3.0])
+    twin = Twin(
+        robot="",
+        values=dict.fromkeys("abcde", 0.0),
+        priors=[1.0] * 5,
+        covariance=(correlations * np.outer(std, std)).tolist(),
+        error_before=1.0,
+        error_after=1.0,
+        motion=1.0,
+    )
+    assert _confounded(twin) == [["a", "b", "d"]]
 
 
 def test_too_little_motion_is_refused(furuta, policy):
