@@ -107,6 +107,7 @@ def test_a_geared_or_filtered_servo_goes_to_its_goal(actuator):
     env = RobotBatch(Robot.load(Path("robot")), 1, seed=0)
     for tick in range(80):
         env.step(np.full((1, 1), float(tick < 30)))
+    assert env.stepper.history.command("j") > 0.5
     assert env.stepper.history.value("j") == pytest.approx(env.stepper.history.command("j"), abs=0.01)
 
 

@@ -22,8 +22,9 @@ PLACING, LIFTING, HAND = slice(0, 4), slice(1, 4), slice(4, 6)  # The joints tha
 HOME = np.array([0.0, -0.6, 0.6, 0.6, 0.0, 0.3])
 MAX_STEP = 1.5 / 50  # A servo's max_speed, for one tick.
 CLEARANCE = 0.02
+PAN_AXIS_X = 0.0388
 # Goals lie in this part of a ring about the pan axis, in metres and radians.
-PAN_AXIS_X, REACH, BEARING, HEIGHT = 0.0388, (0.17, 0.32), (-1.1, 1.1), (0.06, 0.28)
+REACH, BEARING, HEIGHT = (0.17, 0.32), (-1.1, 1.1), (0.06, 0.28)
 
 GOALS = {"x": "m", "y": "m", "z": "m"}
 OBSERVATIONS = {
@@ -39,16 +40,18 @@ def arm_pose(h: History) -> ChainPose:
     return ARM.forward(read_values(h, ARM.names))
 
 
-def distance(h: History, arm: ChainPose) -> Array:
-    return np.asarray(np.linalg.norm(h.goal - arm.tip, axis=1))
+def distance(h: History) -> Array:
+    return np.asarray(np.linalg.norm(h.goal - arm_pose(h).tip, axis=1))
 
 
 def observe(h: History) -> Array:
-    arm, angles, commands = arm_pose(h), read_values(h, JOINTS), read_commands(h, JOINTS)
+    arm = arm_pose(h)
+    angles, commands = read_values(h, JOINTS), read_commands(h, JOINTS)
     steps = commands - read_commands(h, JOINTS, ago=1)
     leads = (commands - angles)[:, PLACING]
-    gap = distance(h, arm)
-    direction = (h.goal - arm.tip) / (gap[:, None] + 0.03)  # It fades near the goal, where it would flip about.
+    to_goal = h.goal - arm.tip
+    gap = np.linalg.norm(to_goal, axis=1)
+    direction = to_goal / (gap[:, None] + 0.03)  # It fades near the goal, where it would flip about.
 
     # The policy sees the direction as the arm faces it, so that one move serves at every bearing.
     cos, sin = np.cos(angles[:, PAN]), np.sin(angles[:, PAN])
@@ -64,7 +67,7 @@ def observe(h: History) -> Array:
 
 def reward(h: History) -> Array:
     """Be near, with the hand as it is at home, and move gently."""
-    gap = distance(h, arm_pose(h))
+    gap = distance(h)
     near = 0.5 * np.exp(-gap / 0.2) + 0.5 * np.exp(-gap / 0.025)
     hand_error = np.abs(read_values(h, JOINTS[HAND]) - HOME[HAND]).sum(axis=1)
     tidy = 0.7 + 0.3 * np.exp(-hand_error)
@@ -83,7 +86,7 @@ def ended(h: History) -> Mask:
 
 
 def on_target(h: History) -> Mask:
-    return distance(h, arm_pose(h)) < 0.02
+    return distance(h) < 0.02
 
 
 def draw_goals(rng: np.random.Generator, count: int) -> Array:
