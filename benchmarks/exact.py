@@ -54,7 +54,7 @@ class FiniteMdp:
         )
 
     def _solve(self, parameters):
-        chances = self.policy(parameters, torch.arange(3)).log_chances.exp()
+        chances = self.policy(parameters, torch.arange(3)).log_probs.exp()
         v, q = [torch.zeros(3)], []
         for _ in range(HORIZON):
             q.insert(0, self.rewards + GAMMA * self.moves @ v[0])
@@ -63,13 +63,13 @@ class FiniteMdp:
 
 
 class LinearQuadratic:
-    """x′ = A·x + B·u and r = −x² − COST·u², with u ~ N(gain·x, spread²). V is −P·x² − c, by a Riccati recursion."""
+    """x′ = A·x + B·u and r = −x² − COST·u², with u ~ N(gain·x, std²). V is −P·x² − c, by a Riccati recursion."""
 
     name = "linear-quadratic"
     A, B, COST = 0.9, 0.5, 0.2
 
     def __init__(self):
-        self.parameters = torch.tensor([-0.3, -0.7])  # The gain, and the logarithm of the spread.
+        self.parameters = torch.tensor([-0.3, -0.7])  # The gain, and the logarithm of the std.
         self._p, self._c = self._solve(self.parameters)
 
     def objective(self, parameters):

@@ -16,6 +16,7 @@ import numpy as np
 import onnxruntime
 import torch
 
+from servoloop.learn import optimise
 from servoloop.learn.algorithms import resolve_settings
 from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
@@ -130,8 +131,8 @@ def breakdown(task):
     session = onnxruntime.InferenceSession
     with (
         mock.patch.object(session, "run_with_iobinding", clocked("graphs", session.run_with_iobinding)),
-        mock.patch.object(torch, "_fused_adam_", clocked("Adam and targets", torch._fused_adam_)),
-        mock.patch.object(torch, "_foreach_lerp_", clocked("Adam and targets", torch._foreach_lerp_)),
+        mock.patch.object(optimise, "adam", clocked("Adam and targets", optimise.adam)),
+        mock.patch.object(small.q, "update_targets", clocked("Adam and targets", small.q.update_targets)),
         mock.patch.object(small.q, "sample", clocked("drawing from replay", small.q.sample)),
     ):
         for _ in range(ROUNDS):

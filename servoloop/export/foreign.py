@@ -99,13 +99,13 @@ class _Sb3(nn.Module):
         self._scales = None
         if vec_normalize is not None and vec_normalize.norm_obs:
             moments = vec_normalize.obs_rms
-            spread = np.sqrt(moments.var + vec_normalize.epsilon)
-            self._scales = torch.tensor(moments.mean).float(), torch.tensor(spread).float(), vec_normalize.clip_obs
+            std = np.sqrt(moments.var + vec_normalize.epsilon)
+            self._scales = torch.tensor(moments.mean).float(), torch.tensor(std).float(), vec_normalize.clip_obs
 
     def forward(self, obs: Tensor) -> Tensor:
         if self._scales:
-            mean, spread, clip = self._scales
-            obs = ((obs - mean) / spread).clamp(-clip, clip)
+            mean, std, clip = self._scales
+            obs = ((obs - mean) / std).clamp(-clip, clip)
         action: Tensor = self.policy._predict(obs, deterministic=True)
         if not self.policy.squash_output:
             return action

@@ -13,7 +13,7 @@ from servoloop.core.signature import PolicySignature
 IR_VERSION = 8
 OPSET = 17
 OBS_CLIP = 10.0
-LOG_SPREAD_RANGE = (-5.0, 2.0)
+LOG_STD_RANGE = (-5.0, 2.0)
 
 
 class Exportable(Protocol):
@@ -66,14 +66,15 @@ class _Nodes:
 
 
 def build_model(actor: Exportable, signature: PolicySignature) -> onnx.ModelProto:
+    """From "obs" to "action". For continuous actions, "centre" and "spread" are the Gaussian's mean and std."""
     graph = _Nodes(actor)
     x = graph.add("Mul", graph.add("Sub", "obs", "obs_mean"), "obs_scale")
     x = graph.add("Clip", x, graph.constant(-OBS_CLIP), graph.constant(OBS_CLIP))
     for index, layer in enumerate(actor.body):
         x = graph.layer(layer, f"body.{index}", x)
-    centre = graph.layer(actor.head, "head", x, name="centre")
+    mean = graph.layer(actor.head, "head", x, name="centre")
     if signature.choices:
-        best = graph.add("ArgMax", centre, axis=1, keepdims=0)
+        best = graph.add("ArgMax", mean, axis=1, keepdims=0)
         graph.add("Add", best, graph.constant(signature.low[0], np.int64), name="action")
         outputs = [helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])]
     else:
@@ -96,7 +97,7 @@ def _add_continuous(graph: _Nodes, actor: Exportable, signature: PolicySignature
     # Rounding can leave a saturated action a hair outside its bounds.
     graph.add("Min", graph.add("Max", shifted, graph.constant(low)), graph.constant(high), name="action")
     if isinstance(actor.log_spread, nn.Linear):
-        log_spread = graph.layer(actor.log_spread, "log_spread", features)
+        log_std = graph.layer(actor.log_spread, "log_spread", features)
     else:
-        log_spread = graph.add("Expand", "log_spread", graph.add("Shape", "centre"))
-    graph.add("Exp", graph.add("Clip", log_spread, *map(graph.constant, LOG_SPREAD_RANGE)), name="spread")
+        log_std = graph.add("Expand", "log_spread", graph.add("Shape", "centre"))
+    graph.add("Exp", graph.add("Clip", log_std, *map(graph.constant, LOG_STD_RANGE)), name="spread")

@@ -1,1 +1,1 @@
-"""Networks, replay, the algorithms, training and fine-tuning."""
+"""The learning algorithms, the parts that they share, and the loop that trains them."""

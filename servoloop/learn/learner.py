@@ -21,7 +21,7 @@ class Learner(Saved, ABC):
 
     @abstractmethod
     def advance(self) -> Metrics:
-        """Step each environment once, learn if it is time to, and return any new figures for the metrics."""
+        """Step each environment once, learn if it is time to, and return any new metrics."""
 
     def close(self) -> None:
         """End whatever `advance` started."""

@@ -12,6 +12,9 @@ from servoloop.learn.buffers.rollout import Rollout
 from servoloop.learn.estimator_settings import EstimatorSettings
 from servoloop.learn.networks.distributions import Categorical, Distribution, Gaussian
 
+SATURATED = 2.5
+"""Beyond this, tanh is within 1.4% of its limit."""
+
 QFunction = Callable[[Tensor], Tensor]
 """Q at the states in hand, of raw actions that may have one more leading axis."""
 
@@ -27,9 +30,8 @@ def estimate_returns(
         case "reward-to-go" | "monte-carlo":
             return estimators.rewards_to_go(rollout.rewards, next_values, *ends)
         case "one-step" | "n-step":
-            return estimators.n_step_targets(
-                rollout.rewards, next_values, *ends, settings.n_step if kind == "n-step" else 1
-            )
+            n = settings.n_step if kind == "n-step" else 1
+            return estimators.n_step_targets(rollout.rewards, next_values, *ends, n)
     return np.asarray(values + estimators.gae(rollout.rewards, values, next_values, *ends, settings.lam))
 
 
@@ -41,29 +43,43 @@ def estimate_advantages(settings: EstimatorSettings, rollout: Rollout, values: A
     return returns if settings.baseline == "none" else returns - values
 
 
+def advantages_and_targets(
+    settings: EstimatorSettings, rollout: Rollout, values: Array, next_values: Array
+) -> tuple[Array, Array]:
+    """The advantages, and the targets for V. All are [time, env]. A V that the settings never fit counts as zero."""
+    if not settings.needs_values:
+        values, next_values = np.zeros_like(values), np.zeros_like(next_values)
+    targets = estimate_returns(settings.value_target, settings, rollout, values, next_values)
+    return estimate_advantages(settings, rollout, values, next_values), targets
+
+
 def step_weights(settings: EstimatorSettings, rollout: Rollout) -> Tensor:
+    """[time, env]: 1, or γᵗ with `discount_weighting`, and 0 for padding."""
     weights = estimators.discount_weights(rollout.ages, settings.gamma if settings.discount_weighting else 1.0)
-    return torch.as_tensor(weights * rollout.alive, dtype=torch.float32)
+    return torch.as_tensor(np.where(rollout.alive, weights, 0.0), dtype=torch.float32)
 
 
 def score_loss(policy: Distribution, raw: Tensor, advantages: Tensor) -> Tensor:
     """For each step, −log π(a|s) · Â."""
-    return -policy.log_density(raw) * advantages.detach()
+    return -policy.log_prob(raw) * advantages.detach()
 
 
 def control_variate(policy: Distribution, raw: Tensor, q: QFunction, form: str, samples: int) -> tuple[Tensor, Tensor]:
-    """A guess at each action's advantage, to take from Â, and the term whose gradient puts its mean effect back."""
+    """An estimate of each action's advantage, to take from Â, and the term whose gradient puts its mean effect back."""
     if isinstance(policy, Categorical):
         with torch.no_grad():
-            every, taken = q(policy.every_action()).movedim(0, -1), q(raw)
-        expected = (policy.log_chances.exp() * every).sum(-1)
+            q_of_each = q(policy.every_action()).movedim(0, -1)
+            taken = q(raw)
+        expected = (policy.log_probs.exp() * q_of_each).sum(-1)
     elif form == "sampled":
-        taken, expected = q(raw), q(policy.sample(samples)).mean(0)
+        taken = q(raw)
+        expected = q(policy.sample(samples)).mean(0)
     else:
-        # Q-Prop: Q to first order about the centre, in the variable before the squash.
-        centre = policy.centre.detach().requires_grad_()
-        (slope,) = torch.autograd.grad(q(centre).sum(), centre)
-        taken, expected = (slope * raw).sum(-1), (slope * policy.centre).sum(-1)
+        # Q-Prop: Q to first order about the mean, in the variable before the squash.
+        mean = policy.mean.detach().requires_grad_()
+        (grad,) = torch.autograd.grad(q(mean).sum(), mean)
+        taken = (grad * raw).sum(-1)
+        expected = (grad * policy.mean).sum(-1)
     return (taken - expected).detach(), expected
 
 
@@ -71,20 +87,22 @@ def policy_gradient_loss(
     settings: EstimatorSettings, policy: Distribution, rollout: Rollout, advantages: Array, q: QFunction | None = None
 ) -> Tensor:
     """The mean over [time, env], for a policy over the rollout's states. With `q`, it is used as a control variate."""
-    raw, alive = torch.as_tensor(rollout.raw, device=policy.device), torch.as_tensor(rollout.alive)
-    residual, restored = torch.as_tensor(advantages, dtype=torch.float32, device=policy.device), torch.zeros(())
+    raw = torch.as_tensor(rollout.raw, device=policy.device)
+    alive = torch.as_tensor(rollout.alive)
+    residual = torch.as_tensor(advantages, dtype=torch.float32, device=policy.device)
     shift, scale = standardiser(residual[alive]) if settings.standardise else (0.0, 1.0)
+    expected_q = torch.zeros(())
     if q is not None:
-        guess, restored = control_variate(policy, raw, q, settings.control_variate, settings.action_samples)
-        residual = residual - guess
+        predicted, expected_q = control_variate(policy, raw, q, settings.control_variate, settings.action_samples)
+        residual = residual - predicted
     # Both terms take the same scale, or they would no longer cancel.
-    losses = (score_loss(policy, raw, residual - shift) - restored) * scale
+    losses = (score_loss(policy, raw, residual - shift) - expected_q) * scale
     return (losses * step_weights(settings, rollout).to(losses)).mean()
 
 
-def clipped_loss(log_density: Tensor, old_log_density: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    """PPO's. At the old policy, its gradient is the plain policy gradient."""
-    ratio = (log_density - old_log_density).exp()
+def clipped_loss(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """PPO's −min(ρÂ, clip(ρ)Â). At the old policy, its gradient is the plain policy gradient."""
+    ratio = (log_probs - old_log_probs).exp()
     return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).mean()
 
 
@@ -93,14 +111,18 @@ def fresh_action_loss(policy: Distribution, q: QFunction, samples: int, standard
     with torch.no_grad():
         raw = policy.sample(samples)
         values = q(raw)
-        advantages = values - (values.sum(0) - values) / (samples - 1)
-    return score_loss(policy, raw, advantages * (standardiser(advantages)[1] if standardise else 1.0)).mean()
+        mean_of_others = (values.sum(0) - values) / (samples - 1)
+        advantages = values - mean_of_others
+    if standardise:
+        _, scale = standardiser(advantages)
+        advantages = advantages * scale
+    return score_loss(policy, raw, advantages).mean()
 
 
 def saturation_loss(policy: Distribution) -> Tensor:
-    """Far into the squash no action differs from its neighbours, and a centre that drifts there never comes back."""
+    """Far into the squash no action differs from its neighbours, and a mean that drifts there never comes back."""
     if isinstance(policy, Gaussian):
-        return (policy.centre.abs() - 2.5).relu().square().mean()
+        return (policy.mean.abs() - SATURATED).relu().square().mean()
     return torch.zeros((), device=policy.device)
 
 

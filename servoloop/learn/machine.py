@@ -8,6 +8,8 @@ from servoloop.core.errors import InputError
 
 def bf16_pays(width: int) -> bool:
     """Only with bf16 in the hardware, and layers wide enough that their products outweigh the casts."""
+    if not hasattr(torch.cpu, "get_capabilities"):  # An older torch has no public way to tell.
+        return False
     features = torch.cpu.get_capabilities()
     return width >= 256 and bool(features.get("amx_bf16") or features.get("avx512_bf16"))
 

@@ -1,4 +1,4 @@
-"""What the algorithms that learn from replay share: collecting, scaling, and the pace of updates."""
+"""Fills replay and paces the updates for `sac` and `replay-ac`. The updates themselves are in their own files."""
 
 import math
 from abc import abstractmethod
@@ -7,20 +7,22 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
-from torch import Tensor
 
 from servoloop.core.arrays import Array
 from servoloop.core.validation import Count, Positive
 from servoloop.learn.buffers.replay import Batch
 from servoloop.learn.collector import Collector
+from servoloop.learn.critics.q import QCritics, ReplaySettings
 from servoloop.learn.learner import Learner, Metrics
 from servoloop.learn.networks.actor import Actor, Sampler
-from servoloop.learn.networks.normalise import RunningMoments, loudness
+from servoloop.learn.networks.normalise import RunningMoments, flicker_scale
 from servoloop.learn.optimise import Adam
-from servoloop.learn.q_fitting import QFit, ReplaySettings
 from servoloop.learn.settings import Settings
 
-FULL_LR, FEW_INPUTS = 2e-3, 24
+FULL_LR = 2e-3
+FEW_INPUTS = 24
+N_STEP_WITH_TERMINATIONS = 3
+FLICKER_SAMPLES = 20_000
 MOST_AT_ONCE = 8
 """The most batches that are drawn together."""
 
@@ -45,44 +47,54 @@ class OffPolicySettings(Settings, ReplaySettings):
 
 
 class OffPolicy(Learner):
-    saved: tuple[str, ...] = ("actor", "actor_optimiser", "q", "obs_moments", "reward_moments", "loudness", "n_step")
+    saved: tuple[str, ...] = ("actor", "actor_optimiser", "q", "obs_moments", "reward_moments", "input_scale", "n_step")
+    stored_as: ClassVar[dict[str, str]] = {"input_scale": "loudness"}
     actor_optimiser: Adam
 
-    def __init__(
-        self,
-        settings: OffPolicySettings,
-        collector: Collector,
-        critics: int,
-        next_value: Callable[[Tensor, Tensor], Tensor] | None = None,
-    ) -> None:
-        self.settings, self.collector = settings, collector
+    def __init__(self, settings: OffPolicySettings, collector: Collector, critics: int) -> None:
+        self.settings = settings
+        self.collector = collector
+        observations = len(collector.signature.observations)
         self.actor = Actor(collector.signature, settings).to(settings.device)
-        inputs = len(self.actor.obs_mean) + self.actor.head.out_features
-        self.lr = settings.lr or FULL_LR * min(1.0, math.sqrt(FEW_INPUTS / inputs))
-        self.q = QFit(self.actor, settings, settings, self.lr, critics, next_value)
-        self._sampler = Sampler(self.actor)
-        self.obs_moments, self.reward_moments = RunningMoments(len(collector.signature.observations)), RunningMoments()
+        critic_inputs = observations + self.actor.head.out_features
+        self.lr = settings.lr or FULL_LR * min(1.0, math.sqrt(FEW_INPUTS / critic_inputs))
+        self.q = QCritics(self.actor, settings, settings, self.lr, critics)
         self.n_step = settings.n_step or 1
-        self.loudness: Array = np.ones(len(collector.signature.observations))
+        self.obs_moments = RunningMoments(observations)
+        self.reward_moments = RunningMoments()
+        self.input_scale: Array = np.ones(observations)
+        """A further factor on each normalised observation."""
+        self._sampler = Sampler(self.actor)
 
     @abstractmethod
-    def improve_actor(self, obs: Array) -> Metrics: ...
+    def update(self, batches: Batch, actor_too: bool = True) -> Metrics:
+        """One update for each `batch_size` rows."""
+
+    @property
+    def reward_scale(self) -> float:
+        """The factor that brings the rewards so far to a root mean square of `reward_size`."""
+        root_mean_square = math.sqrt(self.reward_moments.variance + self.reward_moments.mean**2)
+        return self.settings.reward_size / root_mean_square if root_mean_square else 1.0
 
     def advance(self) -> Metrics:
-        settings, steps = self.settings, self.collector.steps
-        figures: Metrics = {}
+        settings = self.settings
+        steps_since_warmup = self.collector.steps - settings.warmup_steps
+        updates_due = math.ceil(steps_since_warmup * settings.updates_per_step)
+        metrics: Metrics = {}
 
-        def learn() -> None:
-            while (owed := math.ceil((steps - settings.warmup_steps) * settings.updates_per_step) - self.q.updates) > 0:
-                figures.update(self.update(self.q.sample(self.n_step, min(owed, MOST_AT_ONCE))))
+        def catch_up() -> None:
+            while self.q.updates < updates_due:
+                count = min(updates_due - self.q.updates, MOST_AT_ONCE)
+                metrics.update(self.update(self.q.sample(self.n_step, count)))
 
         self.obs_moments.update(self.collector.obs)
-        if settings.quiet_flicker and 0 <= steps - settings.warmup_steps < settings.envs:
-            rows = self.q.replay.sample(min(steps, 20_000), 1, 1.0, self.q.rng)
-            self.loudness = loudness(rows.obs, rows.next_obs)
-        self.actor.track(self.obs_moments, self.loudness)
-        self.collect(at_random=steps < settings.warmup_steps, measure_rewards=True, meanwhile=learn)
-        return figures
+        warmup_just_ended = 0 <= steps_since_warmup < settings.envs
+        if settings.quiet_flicker and warmup_just_ended:
+            sample = self.q.replay.sample(min(self.collector.steps, FLICKER_SAMPLES), 1, 1.0, self.q.rng)
+            self.input_scale = flicker_scale(sample.obs, sample.next_obs)
+        self.actor.track(self.obs_moments, self.input_scale)
+        self.collect(at_random=steps_since_warmup < 0, measure_rewards=True, meanwhile=catch_up)
+        return metrics
 
     def collect(
         self, at_random: bool = False, measure_rewards: bool = False, meanwhile: Callable[[], None] = lambda: None
@@ -95,17 +107,6 @@ class OffPolicy(Learner):
         step = self.collector.step(action, meanwhile)
         self.q.replay.add(obs, encoded, step.reward, step.next_obs, step.terminated, step.truncated)
         if self.settings.n_step is None and step.terminated.any():
-            self.n_step = 3
+            self.n_step = N_STEP_WITH_TERMINATIONS
         if measure_rewards:
             self.reward_moments.update(step.reward)
-
-    def update(self, rows: Batch, actor_too: bool = True) -> Metrics:
-        """One update for each batch's worth of rows."""
-        settings, size = self.settings, math.sqrt(self.reward_moments.variance + self.reward_moments.mean**2)
-        figures: Metrics = {}
-        for first in range(0, len(rows.obs), settings.batch_size):
-            batch = Batch(*(column[first : first + settings.batch_size] for column in rows))
-            figures["critic_loss"] = self.q.update(batch, settings.reward_size / size if size else 1.0)
-            if actor_too and self.q.updates % settings.actor_every == 0:
-                figures |= self.improve_actor(batch.obs)
-        return figures

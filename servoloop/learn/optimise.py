@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from servoloop.core.arrays import Array, State
 from servoloop.core.errors import Fault
@@ -12,16 +13,17 @@ from servoloop.learn.capture import Captured
 
 
 class Adam:
-    """Fused Adam. It calls the kernel itself: for small networks `torch.optim`'s bookkeeping costs more than it."""
+    """Fused Adam, in torch's functional form: for small networks an Optimizer's bookkeeping outweighs the step."""
 
     def __init__(self, name: str, parameters: Iterable[Tensor], lr: float, max_norm: float | None = None) -> None:
-        self.name, self.lr, self._max_norm = name, lr, max_norm
+        self.name = name
+        self.lr = lr
+        self._max_norm = max_norm
         self.parameters = list(parameters)
         self._stepped = self._own = [each.detach() for each in self.parameters]
         self._first = [torch.zeros_like(each) for each in self.parameters]
         self._second = [torch.zeros_like(each) for each in self.parameters]
         self._steps = self.parameters[0].new_zeros(())
-        self._one = torch.ones_like(self._steps)
 
     def minimise(self, loss: Tensor) -> float:
         """Take one step down `loss`, in this optimiser's parameters alone, and return its value."""
@@ -29,18 +31,20 @@ class Adam:
         self._step(value, [each.contiguous() for each in self._gradients(loss)])
         return value
 
-    def descent(self, figures: Callable[..., Sequence[Tensor]], bf16: bool = False) -> Callable[..., list[float]]:
+    def captured_step(
+        self, loss_and_metrics: Callable[..., Sequence[Tensor]], bf16: bool = False
+    ) -> Callable[..., list[float]]:
         """A faster `minimise`, for a loss that `Captured` can replay. Any other loss runs at torch's speed.
 
-        `figures` gives the loss, then any other numbers of interest. The result takes the same arguments as arrays,
-        takes one step, and returns those numbers.
+        `loss_and_metrics` gives the loss, then any other numbers of interest. The result takes the same arguments
+        as arrays, takes one step, and returns those numbers.
         """
         device = self._steps.device
 
         def work(*arguments: Tensor) -> Sequence[Tensor]:
             with torch.enable_grad():
                 with torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
-                    found = figures(*arguments)
+                    found = loss_and_metrics(*arguments)
                 return [torch.stack([each.detach() for each in found]), *self._gradients(found[0])]
 
         def through_torch(*arguments: Array) -> Sequence[Tensor]:
@@ -69,14 +73,14 @@ class Adam:
         if not math.isfinite(loss):
             raise Fault(f"the {self.name}'s loss became NaN or infinite. Try a lower learning rate.")
         excess = gradients.pop() if self._max_norm else None
-        self._steps.add_(self._one)
-        torch._fused_adam_(
+        adam(
             self._stepped,
             gradients,
             self._first,
             self._second,
             [],
-            [self._steps] * len(gradients),
+            [self._steps.clone() for _ in gradients],
+            fused=True,
             lr=self.lr,
             beta1=0.9,
             beta2=0.999,
@@ -86,6 +90,7 @@ class Adam:
             maximize=False,
             grad_scale=excess,
         )
+        self._steps += 1
         self._follow_redirected()
 
     def shift(self, parameter: Tensor, amount: float) -> None:
@@ -96,7 +101,8 @@ class Adam:
 
     def _follow_redirected(self) -> None:
         if self._stepped is not self._own:
-            torch._foreach_copy_(self._own, self._stepped)
+            for own, stepped in zip(self._own, self._stepped, strict=True):
+                own.copy_(stepped)
 
     def redirect(self, weights: list[Tensor], state: list[Tensor]) -> None:
         """Apply the parameters' gradients to other `weights`, with other tensors in the place of those of `state`.

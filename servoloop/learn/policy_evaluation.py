@@ -56,13 +56,13 @@ def _returns(rollout: Rollout, gamma: float) -> Array:
 
 def _fit(rollout: Rollout, method: str, gamma: float) -> Callable[[Array], Array]:
     alive, targets = rollout.alive, _returns(rollout, gamma)
-    mean, spread = rollout.obs[alive].mean(axis=0), rollout.obs[alive].std(axis=0) + 1e-8
+    mean, std = rollout.obs[alive].mean(axis=0), rollout.obs[alive].std(axis=0) + 1e-8
     size = float(np.sqrt(np.mean(targets[alive] ** 2))) or 1.0
     network = value_network(rollout.obs.shape[-1], [64, 64], "relu")
     optimiser = Adam("critic", network.parameters(), 0.0)
 
     def inputs(obs: Array) -> torch.Tensor:
-        return torch.as_tensor((obs - mean) / spread, dtype=torch.float32)
+        return torch.as_tensor((obs - mean) / std, dtype=torch.float32)
 
     @torch.no_grad()
     def value(obs: Array) -> Array:

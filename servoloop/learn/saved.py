@@ -1,6 +1,6 @@
 """Saved: an object whose state is some of its attributes."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,13 +16,16 @@ class Saved:
     """An object whose state is the attributes that `saved` names. Arrays and tensors are restored in place."""
 
     saved: tuple[str, ...] = ()
+    stored_as: ClassVar[dict[str, str]] = {}
+    """The key in a checkpoint, for each attribute whose key is not its name."""
 
     def state(self) -> State:
-        return {name: _state_of(getattr(self, name)) for name in self.saved}
+        return {self.stored_as.get(name, name): _state_of(getattr(self, name)) for name in self.saved}
 
     def restore(self, state: State) -> None:
         for name in self.saved:
-            setattr(self, name, _restored(getattr(self, name), state[name]))
+            stored = state[self.stored_as.get(name, name)]
+            setattr(self, name, _restored(getattr(self, name), stored))
 
 
 def _state_of(part: Any) -> Any:

@@ -1,5 +1,6 @@
 """The settings that every algorithm shares."""
 
+import math
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -41,6 +42,11 @@ class Settings(Table):
     eval_share: Positive = 0.2
     """Under a budget, the gap also grows until evaluations add no more than this share to the steps."""
     checkpoint_s: Positive = 30.0
+
+    @property
+    def step_budget(self) -> float:
+        """The steps after which training ends. A run with only `seconds` has no such limit."""
+        return self.steps or (math.inf if self.seconds else self.max_steps)
 
     def unused(self) -> dict[str, str]:
         """The keys that have no effect in this mix, each with the reason."""

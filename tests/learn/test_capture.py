@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from servoloop.learn.algorithms import resolve_settings
 from servoloop.learn.capture import Captured, translation
-from servoloop.learn.networks.critics import Critics
+from servoloop.learn.networks.q_networks import QNetworks
 from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
 
@@ -166,11 +166,11 @@ def test_a_mistake_in_the_function_is_raised_as_torch_raises_it():
 @pytest.mark.parametrize("widths", [[7], [16, 8], [32] * 8])
 def test_the_critics_are_as_if_every_layer_were_normalised(widths):
     torch.manual_seed(0)
-    critics, obs, actions = Critics(5, widths, 2), 3 * torch.randn(40, 3), torch.randn(40, 2, requires_grad=True)
+    critics, obs, actions = QNetworks(5, widths, 2), 3 * torch.randn(40, 3), torch.randn(40, 2, requires_grad=True)
     x = torch.cat([obs, actions, torch.ones(40, 1)], dim=1)
     for weight in critics.weights[:-1]:
         x = functional.rms_norm(x @ weight, weight.shape[-1:], eps=0).relu()
     found, expected = critics(obs, actions), (x @ critics.weights[-1])[..., 0] + critics.bias
-    slope, inputs = torch.randn(2, 40), [actions, *critics.parameters()]
-    ours, theirs = (torch.autograd.grad(each, inputs, slope) for each in (found, expected))
+    grad, inputs = torch.randn(2, 40), [actions, *critics.parameters()]
+    ours, theirs = (torch.autograd.grad(each, inputs, grad) for each in (found, expected))
     torch.testing.assert_close([found, *ours], [expected, *theirs], rtol=1e-3, atol=5e-4)

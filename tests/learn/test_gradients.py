@@ -115,7 +115,7 @@ def test_ppos_loss_starts_from_the_plain_gradient_and_stops_at_the_clip(problem,
 
     def loss(moved):
         return lambda policy: losses.clipped_loss(
-            policy.log_density(raw), policy.log_density(raw).detach() - moved * advantages.sign(), advantages, 0.2
+            policy.log_prob(raw), policy.log_prob(raw).detach() - moved * advantages.sign(), advantages, 0.2
         )
 
     assert_unbiased(sample_gradient(problem, rollout, loss(0.0)))

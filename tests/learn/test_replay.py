@@ -68,7 +68,7 @@ def test_adam_matches_torchs(max_norm, captured):
 
     ours, theirs = (torch.linspace(-1, 1, 6).reshape(2, 3).requires_grad_() for _ in range(2))
     optimiser, reference = Adam("test", [ours], 0.1, max_norm), torch.optim.Adam([theirs], 0.1)
-    descend = optimiser.descent(lambda x: [loss(ours, x)])
+    descend = optimiser.captured_step(lambda x: [loss(ours, x)])
     for x in torch.randn(20, 5, 2, generator=torch.Generator().manual_seed(0)):
         value = descend(x.numpy())[0] if captured else optimiser.minimise(loss(ours, x))
         assert value == pytest.approx(loss(theirs, x).item(), abs=1e-4)
@@ -82,7 +82,7 @@ def test_adam_matches_torchs(max_norm, captured):
 def test_the_actors_log_density_matches_torchs(furuta):
     torch.manual_seed(0)
     actor, obs = Actor(furuta.signature(), SacSettings(algo="sac")), torch.randn(50, 7)
-    action, log_density = actor.policy(obs).squashed(torch.randn(50, 1))
+    action, log_prob = actor.policy(obs).squashed_sample(torch.randn(50, 1))
     features = actor.body(obs)
     exact = TransformedDistribution(Normal(actor.head(features), actor.log_spread(features).exp()), TanhTransform())
-    torch.testing.assert_close(log_density, exact.log_prob(action).sum(-1), atol=2e-3, rtol=0)
+    torch.testing.assert_close(log_prob, exact.log_prob(action).sum(-1), atol=2e-3, rtol=0)

@@ -51,7 +51,7 @@ def test_stopped_and_resumed_on_any_number_of_cores_equals_uninterrupted(target)
 
 def simulators():
     children = [pid for file in Path("/proc/self/task").glob("*/children") for pid in file.read_text().split()]
-    return [int(pid) for pid in children if "second_core" in Path(f"/proc/{pid}/cmdline").read_text()]
+    return [int(pid) for pid in children if "subprocess_env" in Path(f"/proc/{pid}/cmdline").read_text()]
 
 
 def test_a_second_core_that_dies_is_named_and_the_run_resumes(monkeypatch):

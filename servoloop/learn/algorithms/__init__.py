@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from servoloop.core.errors import InputError
-from servoloop.core.robot import SPEC_FILE
+from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.target import Target
 from servoloop.core.validation import Layer, merge, suggest, user_layers
 from servoloop.learn.algorithms.a2c import A2c, A2cSettings
@@ -52,27 +52,52 @@ def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[s
 
 
 def settings_from(target: Target, users: list[Layer]) -> Settings:
+    """`users` are the user's own layers of settings, each with the name of its source. Later ones win."""
     discrete = target.robot is None and bool(make_batch(target, 1, 0).signature.choices)
-    layers: list[Layer] = [("the defaults", {"algo": "ppo" if discrete else "sac"})]
-    tables: dict[str, Layer] = {}
+    general: list[Layer] = [("the defaults", {"algo": "ppo" if discrete else "sac"})]
+    by_algorithm: dict[str, Layer] = {}
     if target.robot:
-        source, train = f"{target.robot.folder / SPEC_FILE}, [train]", target.robot.spec.train
-        tables = {key: (f"{source[:-1]}.{key}]", table) for key, table in train.items() if isinstance(table, dict)}
-        for name, table in tables.items():
-            merge(find_algorithm(name, source).settings, [(source, {"algo": name}), table])
-        layers.append((source, {key: value for key, value in train.items() if key not in tables}))
-    source, name = next((source, layer["algo"]) for source, layer in reversed(layers + users) if "algo" in layer)
+        train_layer, by_algorithm = _robot_layers(target.robot)
+        general.append(train_layer)
+
+    source, name = next((source, layer["algo"]) for source, layer in reversed(general + users) if "algo" in layer)
     algorithm = find_algorithm(name, source)
-    own = [table for key, table in tables.items() if find_algorithm(key, source) is algorithm]
     if discrete and algorithm.learner is Sac:
         raise InputError(f"{target.name.name} has an unsupported action space for sac: it is discrete. Use ppo.")
+    _refuse_keys_of_other_algorithms(users, name, algorithm)
+
+    defaults: Layer = ("the defaults", algorithm.settings.for_robots if target.robot else {})
+    specific = [layer for key, layer in by_algorithm.items() if find_algorithm(key, source) is algorithm]
+    settings = merge(algorithm.settings, [defaults, *general, *specific, *users])
+    _refuse_unused_keys(users, settings)
+    return settings
+
+
+def _robot_layers(robot: Robot) -> tuple[Layer, dict[str, Layer]]:
+    """The robot file's `[train]`, and each `[train.ALGO]`. All of those are checked, whichever is used."""
+    path = robot.folder / SPEC_FILE
+    source = f"{path}, [train]"
+    general = {}
+    by_algorithm: dict[str, Layer] = {}
+    for key, value in robot.spec.train.items():
+        if isinstance(value, dict):
+            by_algorithm[key] = (f"{path}, [train.{key}]", value)
+            merge(find_algorithm(key, source).settings, [(source, {"algo": key}), by_algorithm[key]])
+        else:
+            general[key] = value
+    return (source, general), by_algorithm
+
+
+def _refuse_keys_of_other_algorithms(users: list[Layer], name: str, algorithm: Algorithm) -> None:
     for source, layer in users:
         for key in layer.keys() - algorithm.settings.model_fields.keys():
             if takers := [other for other, each in ALGORITHMS.items() if key in each.settings.model_fields]:
                 raise InputError(f'{source}: "{key}" does not apply to {name}, only to {", ".join(takers)}.')
-    defaults: Layer = ("the defaults", algorithm.settings.for_robots if target.robot else {})
-    settings = merge(algorithm.settings, [defaults, *layers, *own, *users])
+
+
+def _refuse_unused_keys(users: list[Layer], settings: Settings) -> None:
+    reasons = settings.unused()
     for source, layer in users:
-        for key in layer.keys() & settings.unused().keys():
-            raise InputError(f'{source}: "{key}" would have no effect, because {settings.unused()[key]}. Remove it.')
-    return settings
+        for key in layer:
+            if key in reasons:
+                raise InputError(f'{source}: "{key}" would have no effect, because {reasons[key]}. Remove it.')

@@ -1,14 +1,22 @@
-"""Advantage actor-critic: step parallel environments in sync, estimate Â with V, and take one step on both."""
+"""Advantage actor-critic: step parallel environments in sync, estimate Â with V, and take one step on both.
+
+For a short rollout, with the default estimator and value target:
+
+    advantage   Âₜ = Σₖ (γλ)ᵏ δₜ₊ₖ, where δₜ = rₜ + γV(sₜ₊₁) − V(sₜ)
+    actor loss  −log π(aₜ|sₜ)·Âₜ − β·H(π(·|sₜ))
+    value loss  (V(sₜ) − yₜ)², where yₜ = V(sₜ) + Âₜ is held fixed
+"""
 
 from typing import Annotated
 
+import torch
 from pydantic import Field
 
 from servoloop.core.validation import NonNegative, Positive, Whole
 from servoloop.learn.buffers.rollout import Rollout
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Metrics
-from servoloop.learn.losses import policy_gradient_loss
+from servoloop.learn.losses import advantages_and_targets, policy_gradient_loss, saturation_loss
 from servoloop.learn.on_policy import OnPolicy, OnPolicySettings
 from servoloop.learn.settings import RolloutSteps
 
@@ -30,9 +38,20 @@ class A2c(OnPolicy):
         super().__init__(settings, collector, settings.rollout_steps)
 
     def update(self, rollout: Rollout) -> Metrics:
-        self.fit_value_level(rollout)
-        judged = self.judge(rollout)
-        loss = policy_gradient_loss(self.settings, judged.policy, rollout, judged.advantages)
-        figures = self.descend(judged.policy, loss, judged.values - judged.targets)
-        self.fit_values(judged.obs.flatten(0, 1), judged.targets.flatten(), self.settings.value_steps)
-        return figures
+        settings = self.settings
+        self.value.fit_level(rollout, self.obs_moments.count)
+
+        states = self.actor.normalise(rollout.obs)  # [time, env, observations]
+        policy, values = self.value.with_policy(states)
+        next_values = self.value.predict(rollout.next_obs)
+        advantages, returns = advantages_and_targets(settings, rollout, values.numpy(force=True), next_values)
+        targets = torch.as_tensor(returns).to(values)
+
+        policy_loss = policy_gradient_loss(settings, policy, rollout, advantages)
+        entropy = policy.entropy().mean()
+        actor_loss = policy_loss - settings.entropy * entropy + saturation_loss(policy)
+        value_loss = (values - targets).square().mean()
+        self.minimise(actor_loss, value_loss)
+
+        self.value.fit(states.flatten(0, 1), targets.flatten(), settings.value_steps)
+        return {"value_loss": value_loss.item(), "entropy": entropy.item()}

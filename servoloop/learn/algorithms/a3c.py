@@ -1,9 +1,14 @@
 """Asynchronous advantage actor-critic: worker processes each take a2c's step on shared weights, with no barrier.
 
-A worker acts and works out its gradient on its own copy, which is a little old by the time the step is applied.
+Each worker copies the shared weights, plays a short rollout, and differentiates on its own copy:
+
+    advantage   Âₜ = Σₖ (γλ)ᵏ δₜ₊ₖ, where δₜ = rₜ + γV(sₜ₊₁) − V(sₜ)
+    actor loss  −log π(aₜ|sₜ)·Âₜ − β·H(π(·|sₜ))
+    value loss  (V(sₜ) − yₜ)², where yₜ = V(sₜ) + Âₜ is held fixed
+
+It applies those gradients to the shared weights, which other workers may have moved in the meantime.
 """
 
-import math
 import os
 import random
 import tempfile
@@ -16,17 +21,20 @@ from pydantic import Field, model_validator
 
 from servoloop.core.errors import Fault
 from servoloop.core.validation import Count, Threads
-from servoloop.learn.algorithms.a2c import A2c, A2cSettings
+from servoloop.learn.algorithms.a2c import A2cSettings
+from servoloop.learn.buffers.rollout import Rollout
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Metrics, WorkerLost
+from servoloop.learn.losses import advantages_and_targets, policy_gradient_loss, saturation_loss
 from servoloop.learn.machine import limit_threads
+from servoloop.learn.on_policy import OnPolicy
 from servoloop.learn.parallel.handover import hand_over, take_over
 from servoloop.learn.parallel.shared_parameters import SharedParameters
 from servoloop.learn.settings import Envs
 from servoloop.system.child import Child, Parent
 from servoloop.system.signals import StopRequest
 
-LOOK_EVERY_S = 0.02
+POLL_EVERY_S = 0.02
 
 
 class A3cSettings(A2cSettings):
@@ -42,23 +50,43 @@ class A3cSettings(A2cSettings):
         return self
 
 
-class A3c(A2c):
-    """The parent. It only watches: the workers do all the learning."""
+class A3c(OnPolicy):
+    """Each worker has one, and calls `update`. In the parent, `advance` only watches the workers."""
 
     settings: A3cSettings
 
     def __init__(self, settings: A3cSettings, collector: Collector) -> None:
-        super().__init__(settings, collector)
+        super().__init__(settings, collector, settings.rollout_steps)
         self._workers: list[Child] = []
         self._cores: set[int] = set()
+
+    def update(self, rollout: Rollout) -> Metrics:
+        """In a worker, the optimisers step the shared weights: see `work`."""
+        settings = self.settings
+        self.value.fit_level(rollout, self.obs_moments.count)
+
+        states = self.actor.normalise(rollout.obs)  # [time, env, observations]
+        policy, values = self.value.with_policy(states)
+        next_values = self.value.predict(rollout.next_obs)
+        advantages, returns = advantages_and_targets(settings, rollout, values.numpy(force=True), next_values)
+        targets = torch.as_tensor(returns).to(values)
+
+        policy_loss = policy_gradient_loss(settings, policy, rollout, advantages)
+        entropy = policy.entropy().mean()
+        actor_loss = policy_loss - settings.entropy * entropy + saturation_loss(policy)
+        value_loss = (values - targets).square().mean()
+        self.minimise(actor_loss, value_loss)
+
+        self.value.fit(states.flatten(0, 1), targets.flatten(), settings.value_steps)
+        return {"value_loss": value_loss.item(), "entropy": entropy.item()}
 
     def advance(self) -> Metrics:
         if not self._workers:
             self._start()
-        time.sleep(LOOK_EVERY_S)
-        self._commons.pull(with_moments=True)
+        time.sleep(POLL_EVERY_S)
+        self._shared_parameters.pull(with_moments=True)
         self.act()  # For real observations, on which to verify exports.
-        self.collector.steps = int(self._commons.steps.sum())
+        self.collector.steps = int(self._shared_parameters.steps.sum())
         try:
             for worker in self._workers:
                 worker.check()
@@ -81,9 +109,9 @@ class A3c(A2c):
         with tempfile.TemporaryDirectory() as folder:  # The mappings outlive the file.
             hand_over(self.collector.target, Path(folder))
             Path(folder, "steps").write_text(str(self.collector.steps))
-            self._commons = SharedParameters(self, settings.workers, f"{folder}/commons")
-            self._commons.publish()
-            self._commons.steps[0] = self.collector.steps
+            self._shared_parameters = SharedParameters(self, settings.workers, f"{folder}/parameters")
+            self._shared_parameters.publish()
+            self._shared_parameters.steps[0] = self.collector.steps
             for index in range(settings.workers):
                 arguments = (folder, settings.model_dump_json(), str(index))
                 self._workers.append(Child(f"a3c worker {index}", "servoloop.learn.parallel.a3c_worker", *arguments))
@@ -93,20 +121,23 @@ class A3c(A2c):
 
 def work(parent: Parent, folder: str, settings_json: str, number: str) -> None:
     """A worker: copy the shared weights, play a rollout, and apply its gradient to the shared weights."""
-    settings, index, target = A3cSettings.model_validate_json(settings_json), int(number), take_over(Path(folder))
+    settings = A3cSettings.model_validate_json(settings_json)
+    index = int(number)
+    target = take_over(Path(folder))
     limit_threads(1)
-    seed = settings.seed + ((index + 1) << 40) + int(Path(folder, "steps").read_text())
+    steps_at_start = int(Path(folder, "steps").read_text())
+    seed = settings.seed + ((index + 1) << 40) + steps_at_start  # Each worker, and each resumed run, has its own.
     torch.manual_seed(seed)
-    learner = A2c(settings, Collector(target, settings.envs, seed))
-    commons = SharedParameters(learner, settings.workers, f"{folder}/commons")
-    commons.step_here()
+    learner = A3c(settings, Collector(target, settings.envs, seed))
+    shared = SharedParameters(learner, settings.workers, f"{folder}/parameters")
+    shared.redirect_optimisers()
     parent.ready()
-    budget = settings.steps or (math.inf if settings.seconds else settings.max_steps)
-    while parent.listen(0 if commons.steps.sum() < budget else None) is not None:
-        commons.pull()
+    # Once the budget is spent, the worker waits for the parent to end it.
+    while parent.listen(0 if shared.steps.sum() < settings.step_budget else None) is not None:
+        shared.pull()
         for _ in range(settings.rollout_steps):
             learner.buffer.add(learner.act())
-        learner.set_rates(int(commons.steps.sum()))
+        learner.set_rates(int(shared.steps.sum()))
         learner.learn(learner.buffer.take())
-        commons.push_scales()
-        commons.steps[index] += settings.rollout_steps * settings.envs
+        shared.push_scales()
+        shared.steps[index] += settings.rollout_steps * settings.envs

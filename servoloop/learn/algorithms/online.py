@@ -1,5 +1,10 @@
 """Online actor-critic: learn from each transition once, along δ times an eligibility trace, and then discard it.
 
+    TD error      δ = r + γV(s′) − V(s)
+    critic trace  z ← γλz + ∇V(s)
+    actor trace   z ← γλz + ∇(log π(a|s) + sign(δ)·β·H(π(·|s)))
+    step          w ← w + δz·min(lr, 1 / (κ·max(|δ|, 1)·‖z‖₁)), for each network
+
 With `lam = 0` it is the textbook one-step method. What makes single samples safe for deep networks is the streaming
 recipe of Elsayed et al. (2024): LayerNorm, sparse weights, running scales, and a step that is bounded.
 """
@@ -52,44 +57,50 @@ class OnlineSettings(Settings):
         return self
 
 
-class Traced(Saved):
-    """A network's weights, as one vector, with their eligibility trace."""
+class EligibilityTrace(Saved):
+    """A network's eligibility trace, and the bounded step that it makes in the weights. Both are flat vectors."""
 
     saved = ("trace",)
 
     def __init__(self, name: str, parameters: Iterable[Tensor], settings: OnlineSettings, caution: float) -> None:
-        self._name, self._parameters, self._settings, self.caution = name, list(parameters), settings, caution
+        self._name = name
+        self._parameters = list(parameters)
+        self._settings = settings
+        self.caution = caution
         flat = torch.nn.utils.parameters_to_vector(self._parameters).detach()
         torch.nn.utils.vector_to_parameters(flat, self._parameters)  # They become views of `flat`.
-        self._weights, self.trace = flat.numpy(), np.zeros_like(flat.numpy())
+        self._weights = flat.numpy()
+        self.trace = np.zeros_like(self._weights)
 
     def gradient(self, output: Tensor) -> Tensor:
         return torch.cat([each.ravel() for each in torch.autograd.grad(output, self._parameters)])
 
-    def mark(self, gradient: Array) -> None:
+    def accumulate(self, gradient: Array) -> None:
         estimators.advance_trace(self.trace, gradient, self._settings.gamma, self._settings.lam)
 
     def step(self, error: float) -> None:
         """Along δz, but never so far as to overshoot: the step is at most 1 / (κ · max(|δ|, 1) · ‖z‖₁)."""
-        size = self.caution * max(abs(error), 1.0) * float(np.abs(self.trace).sum())
-        if not math.isfinite(size * error):
+        inverse_bound = self.caution * max(abs(error), 1.0) * float(np.abs(self.trace).sum())
+        if not math.isfinite(inverse_bound * error):
             raise Fault(f"the {self._name}'s step became NaN or infinite.")
-        self._weights += error / max(1 / self._settings.lr, size) * self.trace
+        self._weights += error / max(1 / self._settings.lr, inverse_bound) * self.trace
 
 
 class Online(Learner):
     saved = ("actor", "critic", "traces", "obs_moments", "return_scale", "largest_error")
 
     def __init__(self, settings: OnlineSettings, collector: Collector) -> None:
-        self.settings, self.collector = settings, collector
+        self.settings = settings
+        self.collector = collector
         inputs = len(collector.signature.observations)
         self.actor = Actor(collector.signature, settings)
         self.critic = value_network(inputs, settings.critic_widths, "sparse")
         self.traces = {
-            "actor": Traced("actor", self.actor.parameters(), settings, settings.actor_caution),
-            "critic": Traced("critic", self.critic.parameters(), settings, settings.critic_caution),
+            "actor": EligibilityTrace("actor", self.actor.parameters(), settings, settings.actor_caution),
+            "critic": EligibilityTrace("critic", self.critic.parameters(), settings, settings.critic_caution),
         }
-        self.obs_moments, self.return_scale = RunningMoments(inputs), ReturnScale(1, settings.gamma)
+        self.obs_moments = RunningMoments(inputs)
+        self.return_scale = ReturnScale(1, settings.gamma)
         self.largest_error = 0.0
         self._sampler = Sampler(self.actor)
         self._critic_terms = Captured(self._values_and_gradient, self.actor.device)
@@ -104,11 +115,13 @@ class Online(Learner):
         super().restore({"largest_error": 1.0} | state)  # A checkpoint that lacks it took δ at its own size.
 
     def play(self, actor_too: bool = True, magnify: bool = False) -> Metrics:
-        obs, age = self.collector.obs, int(self.collector.ages[0])
-        raw, action, _ = self._sampler.act(obs)
-        step = self.collector.step(action)
+        """Take one step in the environment, and learn from it."""
+        obs = self.collector.obs
+        age = int(self.collector.ages[0])
+        drawn = self._sampler.act(obs)
+        step = self.collector.step(drawn.action)
         self.return_scale.update(step.reward, step.ended)
-        return self.learn(obs, raw, step, age, actor_too, magnify)
+        return self.learn(obs, drawn.raw, step, age, actor_too, magnify)
 
     def learn(
         self, obs: Array, raw: Array, step: StepResult, age: int, actor_too: bool = True, magnify: bool = False
@@ -119,14 +132,18 @@ class Online(Learner):
         reward = step.reward * self.return_scale.scale
         error = float(estimators.td_errors(reward, value, next_value, step.terminated, settings.gamma)[0])
         stepped_error = self._magnified(error) if magnify else error
-        self.traces["critic"].mark(value_gradient)
+
+        self.traces["critic"].accumulate(value_gradient)
         self.traces["critic"].step(stepped_error)
+
         if actor_too:
             # The step multiplies the trace by δ, so the entropy's term takes δ's sign to stay a bonus.
             entropy_weight = np.array([math.copysign(settings.entropy, error)], np.float32)
             (gradient,) = self._actor_terms(obs, raw, entropy_weight)
-            self.traces["actor"].mark(gradient.numpy() * (settings.gamma**age if settings.discount_weighting else 1.0))
+            discount_weight = settings.gamma**age if settings.discount_weighting else 1.0
+            self.traces["actor"].accumulate(gradient.numpy() * discount_weight)
             self.traces["actor"].step(stepped_error)
+
         if step.ended[0]:
             for each in self.traces.values():
                 each.trace[:] = 0.0
@@ -150,5 +167,5 @@ class Online(Learner):
     @torch.enable_grad()
     def _score_gradient(self, obs: Tensor, raw: Tensor, entropy_weight: Tensor) -> list[Tensor]:
         policy = self.actor.policy(self.actor.normalise(obs))
-        score = policy.log_density(raw) + entropy_weight * policy.entropy()
+        score = policy.log_prob(raw) + entropy_weight * policy.entropy()
         return [self.traces["actor"].gradient(score.sum())]

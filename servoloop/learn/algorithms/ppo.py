@@ -1,6 +1,14 @@
-"""Proximal policy optimisation: several passes over each rollout, with the change in the policy clipped."""
+"""Proximal policy optimisation: several passes over each rollout, with the change in the policy clipped.
 
-from typing import Any, ClassVar
+For each pass, in minibatches, with the default estimator and value target:
+
+    advantage   Âₜ = Σₖ (γλ)ᵏ δₜ₊ₖ, where δₜ = rₜ + γV(sₜ₊₁) − V(sₜ), then standardised
+    ratio       ρₜ = π(aₜ|sₜ) / π_old(aₜ|sₜ)
+    actor loss  −min(ρₜ·Âₜ, clip(ρₜ, 1 − ε, 1 + ε)·Âₜ) − β·H(π(·|sₜ))
+    value loss  (V(sₜ) − yₜ)², where the λ-return yₜ is held fixed
+"""
+
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -8,11 +16,17 @@ from torch import Tensor
 
 from servoloop.core.arrays import Array
 from servoloop.core.validation import Count, Positive
-from servoloop.learn.buffers.rollout import Rollout
+from servoloop.learn.buffers.rollout import Rollout, flatten_steps
 from servoloop.learn.capture import Captured
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Metrics
-from servoloop.learn.losses import clipped_loss, standardiser, step_weights
+from servoloop.learn.losses import (
+    advantages_and_targets,
+    clipped_loss,
+    saturation_loss,
+    standardiser,
+    step_weights,
+)
 from servoloop.learn.on_policy import OnPolicy, OnPolicySettings
 from servoloop.learn.settings import RolloutSteps
 
@@ -28,51 +42,73 @@ class PpoSettings(OnPolicySettings):
     lr: Positive = 3e-4
 
 
+class _Samples(NamedTuple):
+    """Each is [step, ...]."""
+
+    obs: Array
+    raw: Array
+    old_log_probs: Array
+    advantages: Array
+    targets: Array
+
+
 class Ppo(OnPolicy):
     settings: PpoSettings
 
     def __init__(self, settings: PpoSettings, collector: Collector) -> None:
         super().__init__(settings, collector, settings.rollout_steps)
-        self._values = Captured(lambda obs: [self.value(self.actor.normalise(obs))], self.actor.device)
-        self._descend = self.optimisers["actor"].descent(self._actor_loss)
-        fits_apart = settings.needs_values and not self._shared
-        self._fit = self.optimisers["critic"].descent(self._value_loss) if fits_apart else None
+        self._predict = Captured(lambda obs: [self.value(self.actor.normalise(obs))], self.actor.device)
+        # Each takes the arguments of its loss, takes one Adam step down it, and returns what the loss returns.
+        self._actor_step = self.optimisers["actor"].captured_step(self._actor_loss)
+        has_separate_critic = settings.needs_values and not self.shared
+        self._value_step = self.optimisers["critic"].captured_step(self._value_loss) if has_separate_critic else None
 
     def update(self, rollout: Rollout) -> Metrics:
-        settings, weights = self.settings, step_weights(self.settings, rollout)
-        obs, raw = (each.reshape(-1, *each.shape[2:]) for each in (rollout.obs, rollout.raw))
+        settings = self.settings
+        obs, raw = flatten_steps(rollout.obs), flatten_steps(rollout.raw)
+        weights = step_weights(settings, rollout)
         with torch.no_grad():
-            policy = self.actor.policy(self.actor.normalise(obs))
-            old_log_density = policy.log_density(torch.as_tensor(raw, device=policy.device)).cpu().numpy()
+            old_policy = self.actor.policy(self.actor.normalise(obs))
+            old_log_probs = old_policy.log_prob(torch.as_tensor(raw, device=old_policy.device)).cpu().numpy()
+
         for _ in range(settings.epochs):
             # Afresh for each pass, since V has moved.
-            estimated, targets = self.estimate(rollout, self._value_of(rollout.obs), self._value_of(rollout.next_obs))
-            advantages = torch.tensor(estimated).float()
-            shift, scale = standardiser(advantages) if settings.standardise else (0.0, 1.0)
-            weighted = ((advantages - shift) * scale * weights).numpy()
+            values, next_values = self._values_of(rollout.obs), self._values_of(rollout.next_obs)
+            estimates, returns = advantages_and_targets(settings, rollout, values, next_values)
+            targets = returns.astype(np.float32).ravel()
+            unscaled = torch.tensor(estimates).float()
+            shift, scale = standardiser(unscaled) if settings.standardise else (0.0, 1.0)
+            advantages = ((unscaled - shift) * scale * weights).numpy().ravel()
+
             order = torch.randperm(len(obs)).numpy()
-            columns = [
-                each[order] for each in (obs, targets.astype("f").ravel(), raw, old_log_density, weighted.ravel())
-            ]
+            shuffled = _Samples(obs[order], raw[order], old_log_probs[order], advantages[order], targets[order])
             for first in range(0, len(obs), settings.batch_size):
-                batch = [each[first : first + settings.batch_size] for each in columns]
-                _, entropy, value_loss = self._descend(*batch)
-                if self._fit:
-                    (value_loss,) = self._fit(*batch[:2])
+                rows = slice(first, first + settings.batch_size)
+                minibatch = _Samples(*[column[rows] for column in shuffled])
+                _, entropy, value_loss = self._actor_step(*minibatch)
+                if self._value_step:
+                    (value_loss,) = self._value_step(minibatch.obs, minibatch.targets)
         return {"value_loss": value_loss, "entropy": entropy}
 
-    def _actor_loss(self, obs: Tensor, target: Tensor, raw: Tensor, old: Tensor, advantage: Tensor) -> list[Tensor]:
-        """On a shared trunk it takes in V's loss."""
+    def _actor_loss(
+        self, obs: Tensor, raw: Tensor, old_log_probs: Tensor, advantages: Tensor, targets: Tensor
+    ) -> list[Tensor]:
+        """The loss, and then the metrics. On a shared trunk the loss takes in V's."""
+        settings = self.settings
         features = self.actor.body(self.actor.normalise(obs))
         policy = self.actor.distribution(features)
-        loss, entropy = self.regularised(
-            policy, clipped_loss(policy.log_density(raw), old, advantage, self.settings.clip)
-        )
-        value_loss = (self.critic(features) - target).square().mean() if self._shared else loss.new_zeros(())
-        return [loss + self.settings.value_weight * value_loss, entropy, value_loss]
+        policy_loss = clipped_loss(policy.log_prob(raw), old_log_probs, advantages, settings.clip)
+        entropy = policy.entropy().mean()
+        actor_loss = policy_loss - settings.entropy * entropy + saturation_loss(policy)
+        if not self.shared:
+            return [actor_loss, entropy, actor_loss.new_zeros(())]
+        value_loss = (self.critic(features) - targets).square().mean()
+        return [actor_loss + settings.value_weight * value_loss, entropy, value_loss]
 
-    def _value_loss(self, obs: Tensor, target: Tensor) -> list[Tensor]:
-        return [(self.value(self.actor.normalise(obs)) - target).square().mean()]
+    def _value_loss(self, obs: Tensor, targets: Tensor) -> list[Tensor]:
+        return [(self.value(self.actor.normalise(obs)) - targets).square().mean()]
 
-    def _value_of(self, obs: Array) -> Array:
-        return np.array(self._values(obs.reshape(-1, obs.shape[-1]))[0].cpu().numpy()).reshape(obs.shape[:-1])
+    def _values_of(self, obs: Array) -> Array:
+        """V, from [time, env, observations] to [time, env]."""
+        (values,) = self._predict(flatten_steps(obs))
+        return values.cpu().numpy().reshape(obs.shape[:-1]).copy()

@@ -1,17 +1,31 @@
-"""REINFORCE: play a whole episode in each environment, and step along ∇log π · (Monte Carlo return − baseline)."""
+"""REINFORCE: play a whole episode in each environment, and step along ∇log π · (Monte Carlo return − baseline).
+
+With the default estimator and baseline:
+
+    return      Gₜ = Σₖ γᵏ rₜ₊ₖ
+    actor loss  −log π(aₜ|sₜ)·(Gₜ − V(sₜ)) − β·H(π(·|sₜ))
+    value loss  (V(sₜ) − Gₜ)²
+
+The baseline "action" adds Q-Prop's control variate. Steps that only pad a short episode are not `alive`.
+"""
 
 from typing import ClassVar, Self
 
+import torch
 from pydantic import model_validator
 
 from servoloop.core.validation import Positive
-from servoloop.learn.batch_gradient import BatchGradient, BatchGradientSettings
+from servoloop.learn.algorithms.qprop import ControlVariateCritic
+from servoloop.learn.buffers.rollout import Rollout
 from servoloop.learn.collector import Collector
 from servoloop.learn.estimator_settings import MONTE_CARLO, Estimator, ValueTarget
+from servoloop.learn.learner import Metrics
+from servoloop.learn.losses import advantages_and_targets, policy_gradient_loss, saturation_loss
+from servoloop.learn.on_policy import OnPolicy, OnPolicyWithQSettings
 from servoloop.learn.settings import Envs
 
 
-class ReinforceSettings(BatchGradientSettings):
+class ReinforceSettings(OnPolicyWithQSettings):
     whole_episodes: ClassVar[bool] = True
 
     envs: Envs = 8
@@ -28,6 +42,36 @@ class ReinforceSettings(BatchGradientSettings):
         return self
 
 
-class Reinforce(BatchGradient):
+class Reinforce(OnPolicy):
+    settings: ReinforceSettings
+    saved = (*OnPolicy.saved, "q")
+
     def __init__(self, settings: ReinforceSettings, collector: Collector) -> None:
         super().__init__(settings, collector, rollout_steps=None)
+        self.q = ControlVariateCritic(self.actor, settings) if settings.baseline == "action" else None
+
+    def update(self, rollout: Rollout) -> Metrics:
+        settings = self.settings
+        self.value.fit_level(rollout, self.obs_moments.count)
+
+        states = self.actor.normalise(rollout.obs)  # [time, env, observations]
+        policy, values = self.value.with_policy(states)
+        next_values = self.value.predict(rollout.next_obs)
+        advantages, returns = advantages_and_targets(settings, rollout, values.numpy(force=True), next_values)
+        targets = torch.as_tensor(returns).to(values)
+
+        control_variate = self.q.at(policy, states) if self.q and self.q.updates else None
+        policy_loss = policy_gradient_loss(settings, policy, rollout, advantages, control_variate)
+        entropy = policy.entropy().mean()
+        actor_loss = policy_loss - settings.entropy * entropy + saturation_loss(policy)
+        alive = torch.from_numpy(rollout.alive)
+        value_loss = (values - targets)[alive].square().mean()
+        self.minimise(actor_loss, value_loss)
+        metrics = {"value_loss": value_loss.item(), "entropy": entropy.item()}
+        del policy_loss, actor_loss  # Q's step cannot be captured on a GPU while another graph holds its weights.
+
+        # The critics see this rollout only now. Fitted to it first, they would know its luck, and bias the gradient.
+        self.value.fit(states[alive], targets[alive], settings.value_steps)
+        if self.q:
+            metrics["critic_loss"] = self.q.fit(rollout, policy, self.return_scale.scale)
+        return metrics

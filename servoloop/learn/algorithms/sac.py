@@ -1,4 +1,15 @@
-"""Soft actor-critic: twin Q critics fitted from replay, and an actor that climbs them with an entropy bonus."""
+"""Soft actor-critic: twin Q critics fitted from replay, and an actor that climbs them with an entropy bonus.
+
+For a batch of (s, a, r, s′) from replay, with a′ ~ π(·|s′), ã ~ π(·|s), target critics Q̄ and a target entropy H̄:
+
+    target         y = r + γⁿ·(Q̄(s′, a′) − α·(log π(a′|s′) + H̄))
+    critic loss    (Qᵢ(s, a) − y)², for both critics
+    target update  θ̄ ← θ̄ + τ·(θ − θ̄)
+    actor loss     α·log π(ã|s) − minᵢ Qᵢ(s, ã)
+    alpha loss     log α·(−log π(ã|s) − H̄)
+
+Q̄ lies between the mean of the two target critics and the lower one. r sums n rewards, and γⁿ is 0 after a termination.
+"""
 
 import math
 from typing import Any, ClassVar
@@ -7,14 +18,15 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from servoloop.core.arrays import Array
 from servoloop.core.validation import Positive, Share
+from servoloop.learn.buffers.replay import Batch
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Metrics
-from servoloop.learn.networks.distributions import Gaussian
 from servoloop.learn.off_policy import OffPolicy, OffPolicySettings
 from servoloop.learn.optimise import Adam
 from servoloop.learn.settings import Layers, Widths
+
+MAX_LOG_ALPHA = 20.0
 
 
 class SacSettings(OffPolicySettings):
@@ -38,35 +50,59 @@ class Sac(OffPolicy):
     saved = (*OffPolicy.saved, "log_alpha")
 
     def __init__(self, settings: SacSettings, collector: Collector) -> None:
-        super().__init__(settings, collector, critics=2, next_value=self._soft_value)
+        super().__init__(settings, collector, critics=2)
         self.log_alpha = torch.tensor(math.log(settings.alpha), device=settings.device, requires_grad=True)
         self.actor_optimiser = Adam("actor", [*self.actor.parameters(), self.log_alpha], self.lr)
         self._target_entropy = settings.target_entropy * len(collector.signature.actions)
-        self._descend = self.actor_optimiser.descent(self._actor_loss, self.q.bf16)
+        # Each takes the arguments of its loss, takes one Adam step down it, and returns what the loss returns.
+        self._critic_step = self.q.optimiser.captured_step(self._critic_loss, self.q.bf16)
+        self._actor_step = self.actor_optimiser.captured_step(self._actor_and_alpha_loss, self.q.bf16)
 
-    def improve_actor(self, obs: Array) -> Metrics:
-        _, value, entropy, alpha = self._descend(obs, self.actor.noise(len(obs)))
-        return {"value": value, "entropy": entropy, "alpha": alpha}
+    def update(self, batches: Batch, actor_too: bool = True) -> Metrics:
+        """`batches` is sampled from replay, by `self.q.sample`. Each `batch_size` rows of it make one update."""
+        settings = self.settings
+        metrics: Metrics = {}
+        for obs, action, reward, next_obs, discount in batches.split(settings.batch_size):
+            noise = self.actor.noise(len(obs))
+            (critic_loss,) = self._critic_step(obs, action, reward * self.reward_scale, next_obs, discount, noise)
+            metrics["critic_loss"] = critic_loss
 
-    def _soft_value(self, normalised: Tensor, noise: Tensor) -> Tensor:
-        action, log_density = self._sample(normalised, noise)
-        values: Tensor = self.q.targets(normalised, action)
-        value = values.mean(0) + self.settings.pessimism * (values.amin(0) - values.mean(0))
+            self.q.update_targets(settings.tau)
+
+            if actor_too and self.q.updates % settings.actor_every == 0:
+                _, value, entropy, alpha = self._actor_step(obs, self.actor.noise(len(obs)))
+                metrics |= {"value": value, "entropy": entropy, "alpha": alpha}
+        return metrics
+
+    @torch.no_grad()
+    def _target(self, reward: Tensor, next_obs: Tensor, discount: Tensor, noise: Tensor) -> Tensor:
+        """y, of shape [batch]."""
+        next_state = self.actor.normalise(next_obs)
+        next_action, log_prob = self.actor.gaussian(next_state).squashed_sample(noise)
+        twin_q: Tensor = self.q.targets(next_state, next_action)  # [2, batch]
+        mean_q, lower_q = twin_q.mean(0), twin_q.amin(0)
+        next_q = mean_q + self.settings.pessimism * (lower_q - mean_q)
         # Entropy counts from its target. From zero it would be a tax on every step, and a reason to end the episode.
-        return value - self._alpha * (log_density + self._target_entropy)
+        soft_value = next_q - self._alpha() * (log_prob + self._target_entropy)
+        return reward + discount * soft_value
 
-    def _actor_loss(self, obs: Tensor, noise: Tensor) -> list[Tensor]:
-        normalised = self.actor.normalise(obs)
-        action, log_density = self._sample(normalised, noise)
-        value, entropy = self.q.critics(normalised, action).amin(0).mean(), -log_density.mean()
+    def _critic_loss(
+        self, obs: Tensor, action: Tensor, reward: Tensor, next_obs: Tensor, discount: Tensor, noise: Tensor
+    ) -> list[Tensor]:
+        target = self._target(reward, next_obs, discount, noise)
+        twin_q = self.q.critics(self.actor.normalise(obs), action)
+        return [(twin_q - target).square().mean()]
+
+    def _actor_and_alpha_loss(self, obs: Tensor, noise: Tensor) -> list[Tensor]:
+        """Their sum, and then the metrics. Neither has a gradient in the other's parameters, so one step does both."""
+        state = self.actor.normalise(obs)
+        action, log_prob = self.actor.gaussian(state).squashed_sample(noise)
+        value = self.q.critics(state, action).amin(0).mean()
+        entropy = -log_prob.mean()
+        alpha = self._alpha()
         alpha_loss = self.log_alpha * (entropy.detach() - self._target_entropy)
-        return [alpha_loss - self._alpha * entropy - value, value, entropy, self._alpha]
+        actor_loss = -alpha * entropy - value
+        return [alpha_loss + actor_loss, value, entropy, alpha]
 
-    @property
     def _alpha(self) -> Tensor:
-        return self.log_alpha.detach().clamp(-math.inf, 20.0).exp()
-
-    def _sample(self, normalised: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        policy = self.actor.policy(normalised)
-        assert isinstance(policy, Gaussian), "sac is refused discrete actions"
-        return policy.squashed(noise)
+        return self.log_alpha.detach().clamp(-math.inf, MAX_LOG_ALPHA).exp()

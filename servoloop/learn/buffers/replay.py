@@ -1,6 +1,6 @@
 """Replay: a ring of single steps, from which n-step rows are put together as they are drawn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +9,18 @@ from servoloop.core.arrays import Array, Mask, State
 
 
 class Batch(NamedTuple):
-    """The target for Q(obs, action) is reward + discount · V(next_obs)."""
+    """The target for Q(obs, action) is reward + discount · V(next_obs). Each is [row, ...]."""
 
     obs: Array
     action: Array
     reward: Array
     next_obs: Array
     discount: Array
+
+    def split(self, size: int) -> Iterator["Batch"]:
+        """Into batches of so many rows."""
+        for first in range(0, len(self.obs), size):
+            yield Batch(*(column[first : first + size] for column in self))
 
     @classmethod
     def mixed(cls, parts: Sequence["Batch"], batches: int) -> "Batch":
@@ -59,7 +64,8 @@ class Replay:
             column[rows] = value
         earlier = (rows - self._envs) % self._capacity
         jumps = (self._columns["next_obs"][earlier] != self._columns["obs"][rows]).any(axis=1)
-        jumps[: max(0, self._envs - self.added, len(obs) + self._envs - self._capacity)] = False  # None before these.
+        without_predecessor = max(0, self._envs - self.added, len(obs) + self._envs - self._capacity)
+        jumps[:without_predecessor] = False
         self._columns["cut"][earlier[jumps]] = True
         self.added += len(obs)
 
@@ -69,17 +75,26 @@ class Replay:
     def sample(self, size: int, n: int, gamma: float, rng: np.random.Generator) -> Batch:
         """Each row sums up to `n` rewards, and stops short at a cut or at the newest step."""
         columns = self._columns
-        serials = rng.integers(self.added - len(self), self.added, size)[:, None] + self._envs * np.arange(n)
+        # A step's serial counts the steps added before it. Its stream's next step comes `envs` serials later.
+        starts = rng.integers(self.added - len(self), self.added, size)
+        serials = starts[:, None] + self._envs * np.arange(n)  # [size, n]
         rows = serials % self._capacity
-        stops = columns["cut"][rows] | (serials + self._envs >= self.added)
+        is_newest = serials + self._envs >= self.added
+        stops = columns["cut"][rows] | is_newest
         stops[:, -1] = True
-        extra = stops.argmax(axis=1)
-        first, last = rows[:, 0], rows[np.arange(size), extra]
-        weights = (gamma ** np.arange(n + 1)).astype(np.float32)
-        reward = (columns["reward"][rows] * (np.arange(n) <= extra[:, None])) @ weights[:-1]
-        discount = weights[extra + 1] * ~columns["terminated"][last]
-        obs, action = columns["obs"].take(first, axis=0), columns["action"].take(first, axis=0)
-        return Batch(obs, action, reward, columns["next_obs"].take(last, axis=0), discount)
+        last_offset = stops.argmax(axis=1)
+        first = rows[:, 0]
+        last = rows[np.arange(size), last_offset]
+
+        powers = (gamma ** np.arange(n + 1)).astype(np.float32)
+        is_summed = np.arange(n) <= last_offset[:, None]
+        return Batch(
+            obs=columns["obs"].take(first, axis=0),
+            action=columns["action"].take(first, axis=0),
+            reward=np.where(is_summed, columns["reward"][rows], 0) @ powers[:-1],
+            next_obs=columns["next_obs"].take(last, axis=0),
+            discount=np.where(columns["terminated"][last], 0, powers[last_offset + 1]),
+        )
 
     def state(self) -> State:
         return {"added": self.added, **{name: column[: len(self)] for name, column in self._columns.items()}}

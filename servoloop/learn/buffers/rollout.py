@@ -11,6 +11,7 @@ from servoloop.core.arrays import Array, Mask, State
 class Rollout:
     obs: Array
     raw: Array
+    """The action as it was drawn: an index, or the Gaussian's variable before the squash."""
     rewards: Array
     next_obs: Array
     terminated: Mask
@@ -19,6 +20,11 @@ class Rollout:
     """How many steps into its episode each is."""
     alive: Mask
     """False for steps that only pad a whole episode out to the length of the longest."""
+
+
+def flatten_steps(array: Array) -> Array:
+    """From [time, env, ...] to [time · env, ...]."""
+    return array.reshape(-1, *array.shape[2:])
 
 
 class RolloutBuffer:
@@ -33,7 +39,9 @@ class RolloutBuffer:
         self._steps.append(step)
 
     def take(self) -> Rollout:
-        rollout, self._steps = Rollout(**self.state()), []
+        """The steps so far, which leaves the buffer empty."""
+        rollout = Rollout(**self.state())
+        self._steps = []
         return rollout
 
     def state(self) -> State:

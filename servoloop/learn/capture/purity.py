@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode  # Torch documents it, and offers it only from here.
 
 EXPOSE_VALUES = {"tolist", "numpy", "__array__", "__dlpack__"}
 """They hand a tensor's values to Python without an operation, so a tracer cannot see what becomes of them."""
@@ -48,10 +48,10 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def written_by(operation: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
-    """The arguments that an operation changes in place."""
-    declared = operation._schema.arguments
-    given = dict(zip((each.name for each in declared), args, strict=False)) | kwargs
-    return tensors_in([given.get(each.name) for each in declared if each.alias_info and each.alias_info.is_write])
+    """The arguments that an operation changes: the first, if its name ends in _, and any outputs given by keyword."""
+    in_place = operation.overloadpacket.__name__.endswith("_")
+    changed = tensors_in(args[:1]) if in_place else []
+    return changed + tensors_in(list(kwargs.values()))
 
 
 class _PureOperations(OperationWatcher):  # type: ignore[no-untyped-call]

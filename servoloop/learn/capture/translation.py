@@ -66,22 +66,22 @@ def translate(graph: Graph, name: str, result: Any, *args: Any, **options: Any) 
             return add("Cast", x, to=TensorProto.FLOAT)
         case "_log_softmax", x, axis, _:
             return add("LogSoftmax", x, axis=axis)
-        case "_log_softmax_backward_data", slope, y, axis, _:
-            return add("Sub", slope, add("Mul", add("Exp", y), add("ReduceSum", slope, [axis])))
-        case "threshold_backward", slope, y, 0:
-            return add("Mul", slope, _is_positive(graph, y))
-        case "tanh_backward", slope, y:
-            return add("Mul", slope, add("Sub", 1, add("Mul", y, y)))
+        case "_log_softmax_backward_data", grad, y, axis, _:
+            return add("Sub", grad, add("Mul", add("Exp", y), add("ReduceSum", grad, [axis])))
+        case "threshold_backward", grad, y, 0:
+            return add("Mul", grad, _is_positive(graph, y))
+        case "tanh_backward", grad, y:
+            return add("Mul", grad, add("Sub", 1, add("Mul", y, y)))
         case "leaky_relu", x, *leak:
             return add("LeakyRelu", x, alpha=leak[0] if leak else 0.01)
-        case "leaky_relu_backward", slope, x, leak, _:
-            return add("Mul", slope, add("Max", _is_positive(graph, x), leak))
+        case "leaky_relu_backward", grad, x, leak, _:
+            return add("Mul", grad, add("Max", _is_positive(graph, x), leak))
         case "native_layer_norm", x, [width], None, None, epsilon:
             return add("LayerNormalization", x, graph.constant(torch.ones(width)), epsilon=epsilon, outputs=3)
-        case "native_layer_norm_backward", slope, x, _, mean, inverse, None, None, _:
+        case "native_layer_norm_backward", grad, x, _, mean, inverse, None, None, _:
             y = add("Mul", add("Sub", x, mean), inverse)
-            along = add("Mul", y, add("ReduceMean", add("Mul", slope, y), axes=[-1]))
-            return add("Mul", add("Sub", add("Sub", slope, add("ReduceMean", slope, axes=[-1])), along), inverse)
+            along = add("Mul", y, add("ReduceMean", add("Mul", grad, y), axes=[-1]))
+            return add("Mul", add("Sub", add("Sub", grad, add("ReduceMean", grad, axes=[-1])), along), inverse)
     raise NotCapturable(f"torch's {name} has no translation")
 
 

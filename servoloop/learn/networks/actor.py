@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from servoloop.core.arrays import Array
 from servoloop.core.signature import PolicySignature
-from servoloop.export.graph import LOG_SPREAD_RANGE, OBS_CLIP
+from servoloop.export.graph import LOG_STD_RANGE, OBS_CLIP
 from servoloop.learn.capture import Captured
 from servoloop.learn.networks.distributions import Categorical, Distribution, Gaussian
 from servoloop.learn.networks.normalise import RunningMoments
@@ -23,7 +24,8 @@ def hidden_layers(inputs: int, widths: Sequence[int], kind: str) -> nn.Sequentia
     """Each kind of layer comes with the initialisation that suits it."""
     layers = nn.Sequential()
     for fan_in, width in pairwise([inputs, *widths]):
-        layers.append(linear := nn.Linear(fan_in, width))
+        linear = nn.Linear(fan_in, width)
+        layers.append(linear)
         if kind == "relu":
             layers.append(nn.ReLU())
         elif kind == "tanh":
@@ -32,7 +34,8 @@ def hidden_layers(inputs: int, widths: Sequence[int], kind: str) -> nn.Sequentia
             layers.append(nn.Tanh())
         else:
             # Every unit keeps at least one input, however few there are.
-            dropped = torch.rand(width, fan_in).argsort(dim=1)[:, : min(int(SPARSITY * fan_in), fan_in - 1)]
+            zeros_per_unit = min(int(SPARSITY * fan_in), fan_in - 1)
+            dropped = torch.rand(width, fan_in).argsort(dim=1)[:, :zeros_per_unit]
             linear.weight.data.scatter_(1, dropped, 0.0)
             nn.init.zeros_(linear.bias)
             layers.extend([nn.LayerNorm(width, elementwise_affine=False), nn.LeakyReLU()])
@@ -52,6 +55,7 @@ class Actor(nn.Module):
         self.body = hidden_layers(len(signature.observations), settings.actor_widths, settings.layers)
         self.head = nn.Linear(settings.actor_widths[-1], signature.choices or len(signature.actions))
         self.log_spread: nn.Linear | nn.Parameter | None = None
+        """The log of the std, or None for discrete actions. Checkpoints and policy files store it by this name."""
         if settings.spread is None and not signature.choices:
             self.log_spread = nn.Linear(self.head.in_features, self.head.out_features)
             return
@@ -64,9 +68,10 @@ class Actor(nn.Module):
     def device(self) -> torch.device:
         return self.obs_mean.device
 
-    def track(self, moments: RunningMoments, loudness: Array | float = 1.0) -> None:
+    def track(self, moments: RunningMoments, input_scale: Array | float = 1.0) -> None:
+        """Set the normaliser from running moments."""
         self.obs_mean.copy_(torch.from_numpy(moments.mean))
-        self.obs_scale.copy_(torch.from_numpy(moments.scale * loudness))
+        self.obs_scale.copy_(torch.from_numpy(moments.scale * input_scale))
 
     def track_outgrown(self, moments: RunningMoments) -> None:
         """For a frozen normaliser: rescale only the inputs that were constant, or vary far more than they did."""
@@ -87,33 +92,57 @@ class Actor(nn.Module):
         return self.distribution(self.body(normalised))
 
     def noise(self, batch: int) -> Array:
-        """For `Distribution.given`."""
-        return (Categorical if self.log_spread is None else Gaussian).noise(batch, self.head.out_features).numpy()
+        """[batch, actions], for `Distribution.sample_with`."""
+        family = Categorical if self.log_spread is None else Gaussian
+        return family.noise(batch, self.head.out_features).numpy()
+
+    def gaussian(self, normalised: Tensor) -> Gaussian:
+        """`policy`, for an algorithm that takes only continuous actions."""
+        if self.log_spread is None:
+            raise TypeError("an actor with discrete actions has no Gaussian")
+        return self._gaussian(self.body(normalised), self.log_spread)
 
     def distribution(self, features: Tensor) -> Distribution:
-        output = self.head(features).float()
+        """The policy, from the output of `body`."""
         if self.log_spread is None:
-            return Categorical(output.log_softmax(-1))
-        log_spread = self.log_spread(features).float() if isinstance(self.log_spread, nn.Linear) else self.log_spread
-        return Gaussian(output, log_spread.clamp(*LOG_SPREAD_RANGE))
+            return Categorical(self.head(features).float().log_softmax(-1))
+        return self._gaussian(features, self.log_spread)
+
+    def _gaussian(self, features: Tensor, std_source: nn.Linear | nn.Parameter) -> Gaussian:
+        mean = self.head(features).float()
+        log_std = std_source(features).float() if isinstance(std_source, nn.Linear) else std_source
+        return Gaussian(mean, log_std.clamp(*LOG_STD_RANGE))
+
+
+class DrawnActions(NamedTuple):
+    """One draw for each environment, in three forms."""
+
+    raw: Array
+    """For log π: an index, or the Gaussian's variable before the squash."""
+    action: Array
+    """For the environment."""
+    encoded: Array
+    """For a Q critic."""
 
 
 class Sampler:
     """Draws actions from an actor as it stands."""
 
     def __init__(self, actor: Actor) -> None:
-        self._actor, self._draw = actor, Captured(self._given, actor.device)
+        self._actor = actor
+        self._captured_draw = Captured(self._draw, actor.device)
 
-    def act(self, obs: Array) -> list[Array]:
-        """The raw actions, those for the environments, and those for a Q critic."""
-        return [each.cpu().numpy().copy() for each in self._draw(obs, self._actor.noise(len(obs)))]
+    def act(self, obs: Array) -> DrawnActions:
+        drawn = self._captured_draw(obs, self._actor.noise(len(obs)))
+        return DrawnActions(*(each.cpu().numpy().copy() for each in drawn))
 
-    def _given(self, obs: Tensor, noise: Tensor) -> list[Tensor]:
+    def _draw(self, obs: Tensor, noise: Tensor) -> list[Tensor]:
         policy = self._actor.policy(self._actor.normalise(obs))
-        raw = policy.given(noise)
+        raw = policy.sample_with(noise)
         return [raw, policy.action(raw), policy.encode(raw)]
 
 
 def value_network(inputs: int, widths: Sequence[int], kind: str) -> nn.Sequential:
     """[..., inputs] to [...]. With no widths it is a head, for an actor's features."""
-    return nn.Sequential(*hidden_layers(inputs, widths, kind), nn.Linear([inputs, *widths][-1], 1), nn.Flatten(-2))
+    features = widths[-1] if widths else inputs
+    return nn.Sequential(*hidden_layers(inputs, widths, kind), nn.Linear(features, 1), nn.Flatten(-2))

@@ -9,44 +9,48 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+LOG_SQRT_2PI = 0.5 * math.log(math.tau)
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    centre: Tensor
-    log_spread: Tensor
+    """`mean` is [..., actions], and `log_std` broadcasts to it."""
+
+    mean: Tensor
+    log_std: Tensor
 
     @property
     def device(self) -> torch.device:
-        return self.centre.device
+        return self.mean.device
 
     @staticmethod
     def noise(*shape: int) -> Tensor:
         return torch.randn(shape)
 
-    def given(self, noise: Tensor) -> Tensor:
+    def sample_with(self, noise: Tensor) -> Tensor:
         """The raw action, reparameterised: gradients flow through it unless it is detached."""
-        return self.centre + self.log_spread.exp() * noise
+        return self.mean + self.log_std.exp() * noise
 
     def sample(self, *count: int) -> Tensor:
-        return self.given(self.noise(*count, *self.centre.shape).to(self.device))
+        return self.sample_with(self.noise(*count, *self.mean.shape).to(self.device))
 
-    def log_density(self, raw: Tensor) -> Tensor:
+    def log_prob(self, raw: Tensor) -> Tensor:
         """Of the raw action. The squash adds a term with no parameter in it, so scores and ratios are the same."""
-        terms = 0.5 * ((raw - self.centre) * (-self.log_spread).exp()).square() + self.log_spread
-        return -terms.sum(-1) - raw.shape[-1] * LOG_ROOT_TAU
+        z_score = (raw - self.mean) * (-self.log_std).exp()
+        terms = 0.5 * z_score.square() + self.log_std
+        return -terms.sum(-1) - raw.shape[-1] * LOG_SQRT_2PI
 
     def entropy(self) -> Tensor:
-        return (self.log_spread + (0.5 + LOG_ROOT_TAU)).sum(-1).expand(self.centre.shape[:-1])
+        return (self.log_std + (0.5 + LOG_SQRT_2PI)).sum(-1).expand(self.mean.shape[:-1])
 
-    def squashed(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """A reparameterised action within ±1, and its own log density."""
-        raw = self.given(noise)
+    def squashed_sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """A reparameterised action within ±1, and its own log probability."""
+        raw = self.sample_with(noise)
         # log(1 − tanh²u) = 2·(log 2 − |u| − log(1 + exp(−2|u|))), which stays finite where tanh saturates.
-        size = raw.abs()
-        terms = 2 * (size + (1 + (-2 * size).exp()).log()) - self.log_spread - 0.5 * noise.square()
-        return torch.tanh(raw), terms.sum(-1) - raw.shape[-1] * (math.log(4) + LOG_ROOT_TAU)
+        magnitude = raw.abs()
+        squash_correction = 2 * (magnitude + (1 + (-2 * magnitude).exp()).log())
+        terms = squash_correction - self.log_std - 0.5 * noise.square()
+        return torch.tanh(raw), terms.sum(-1) - raw.shape[-1] * (math.log(4) + LOG_SQRT_2PI)
 
     def action(self, raw: Tensor) -> Tensor:
         """What the environment is given."""
@@ -59,39 +63,41 @@ class Gaussian:
 
 @dataclass(frozen=True)
 class Categorical:
-    log_chances: Tensor
+    """`log_probs` is [..., choices]."""
+
+    log_probs: Tensor
 
     @property
     def device(self) -> torch.device:
-        return self.log_chances.device
+        return self.log_probs.device
 
     @staticmethod
     def noise(*shape: int) -> Tensor:
         """Gumbel's, with which the largest sum is a fair draw."""
         return -torch.empty(shape).exponential_().log()
 
-    def given(self, noise: Tensor) -> Tensor:
-        return (self.log_chances + noise).argmax(-1)
+    def sample_with(self, noise: Tensor) -> Tensor:
+        return (self.log_probs + noise).argmax(-1)
 
     def sample(self, *count: int) -> Tensor:
-        return self.given(self.noise(*count, *self.log_chances.shape).to(self.device))
+        return self.sample_with(self.noise(*count, *self.log_probs.shape).to(self.device))
 
-    def log_density(self, raw: Tensor) -> Tensor:
-        return (self.log_chances * self.encode(raw)).sum(-1)
+    def log_prob(self, raw: Tensor) -> Tensor:
+        return (self.log_probs * self.encode(raw)).sum(-1)
 
     def entropy(self) -> Tensor:
-        return -(self.log_chances.exp() * self.log_chances).sum(-1)
+        return -(self.log_probs.exp() * self.log_probs).sum(-1)
 
     def every_action(self) -> Tensor:
         """[choices, ...]: each index, for every state."""
-        *states, choices = self.log_chances.shape
+        *states, choices = self.log_probs.shape
         return torch.arange(choices, device=self.device).expand(*states, -1).movedim(-1, 0)
 
     def action(self, raw: Tensor) -> Tensor:
         return raw
 
     def encode(self, raw: Tensor) -> Tensor:
-        return (raw.unsqueeze(-1) == torch.arange(self.log_chances.shape[-1], device=raw.device)).float()
+        return (raw.unsqueeze(-1) == torch.arange(self.log_probs.shape[-1], device=raw.device)).float()
 
 
 Distribution = Gaussian | Categorical

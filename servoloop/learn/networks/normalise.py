@@ -5,22 +5,24 @@ import numpy as np
 from servoloop.core.arrays import Array, Mask, State
 from servoloop.learn.saved import Saved
 
-QUIET = 0.04
+FLICKER_SIZE = 0.04
 RARE_SHARE = 0.5
 LASTING_SHARE = 0.8
 JITTER, JITTER_SHARE = 2e-6, 3e-6
 """A standard deviation within JITTER plus this share of the mean is rounding: some tens of float32's smallest steps."""
 
 
-def loudness(obs: Array, next_obs: Array) -> Array:
+def flicker_scale(obs: Array, next_obs: Array) -> Array:
     """A factor for each normalised observation: 1, but small for one that is mostly zero and flickers.
 
     Contact forces do. At unit variance their spikes drown the other inputs, and the critics fit them as noise. So they
-    start at the size QUIET, from which their weights can still grow. A flag that lasts, such as a goal's, stays loud.
+    start at FLICKER_SIZE, from which their weights can still grow. A flag that lasts, such as a goal's, keeps its size.
     """
     active = obs != 0
-    share, lasting = active.mean(axis=0), (active & (next_obs != 0)).mean(axis=0)
-    return np.where((share < RARE_SHARE) & (lasting < LASTING_SHARE * share), QUIET * np.sqrt(share), 1.0)
+    active_share = active.mean(axis=0)
+    still_active_share = (active & (next_obs != 0)).mean(axis=0)
+    flickers = (active_share < RARE_SHARE) & (still_active_share < LASTING_SHARE * active_share)
+    return np.where(flickers, FLICKER_SIZE * np.sqrt(active_share), 1.0)
 
 
 class RunningMoments:
@@ -52,6 +54,7 @@ class RunningMoments:
         return np.asarray(fade_in / np.sqrt(self.variance + padding))
 
     def packed(self) -> Array:
+        """The count, the means and the variances, in one vector."""
         return np.concatenate([[self.count], np.ravel(self.mean), np.ravel(self.variance)])
 
     def unpack(self, packed: Array) -> None:
@@ -71,7 +74,9 @@ class ReturnScale(Saved):
     saved = ("moments", "running")
 
     def __init__(self, envs: int, gamma: float) -> None:
-        self._gamma, self.moments, self.running = gamma, RunningMoments(), np.zeros(envs)
+        self._gamma = gamma
+        self.moments = RunningMoments()
+        self.running = np.zeros(envs)
 
     def update(self, rewards: Array, ended: Mask) -> None:
         self.running = self._gamma * self.running + rewards
@@ -81,4 +86,6 @@ class ReturnScale(Saved):
     @property
     def scale(self) -> float:
         """Returns that hardly vary, as at the very start, are scaled by a tenth of their size instead."""
-        return 1 / (max(float(self.moments.variance) ** 0.5, 0.1 * abs(float(self.moments.mean))) or 1.0)
+        std = float(self.moments.variance) ** 0.5
+        size = max(std, 0.1 * abs(float(self.moments.mean)))
+        return 1 / size if size else 1.0

@@ -22,10 +22,11 @@ class SharedParameters:
         self._shared: list[Tensor] = [piece.view_as(own) for piece, own in pieces]
 
     def publish(self) -> None:
-        torch._foreach_copy_(self._shared, self.weights + self._moments)
+        for shared, own in zip(self._shared, self.weights + self._moments, strict=True):
+            shared.copy_(own)
         self.push_scales()
 
-    def step_here(self) -> None:
+    def redirect_optimisers(self) -> None:
         """Make the learner's optimisers work on the shared weights and moments instead of its own."""
         weights, moments = iter(self._shared), iter(self._shared[len(self.weights) :])
         for optimiser in self._learner.optimisers.values():
@@ -34,8 +35,9 @@ class SharedParameters:
             )
 
     def pull(self, with_moments: bool = False) -> None:
-        own = self.weights + self._moments * with_moments
-        torch._foreach_copy_(own, self._shared[: len(own)])
+        wanted = self.weights + self._moments if with_moments else self.weights
+        for own, shared in zip(wanted, self._shared, strict=False):
+            own.copy_(shared)
         self.pull_scales()
         if self._learner.obs_moments.count:
             self._learner.actor.track(self._learner.obs_moments)

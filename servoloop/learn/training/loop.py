@@ -64,7 +64,7 @@ class Training:
         self._best: State | None = None
         self._next_eval = settings.eval_every
         self._eval_s, self._scored_steps = 0.0, 0
-        self._figures: dict[str, float] = {}
+        self._metrics: dict[str, float] = {}
 
     def run(self, run: Run, stop: StopRequest, show: Callable[["Training"], None]) -> None:
         """Train until the budget is spent, success holds or a signal comes, and then save."""
@@ -77,7 +77,7 @@ class Training:
         lost = None
         try:
             while stop.number is None and not self._finished():
-                self._figures |= self.learner.advance()
+                self._metrics |= self.learner.advance()
                 if self.collector.steps >= self._next_eval:
                     self._scheduled_evaluation(run)
                 self.seconds = time.monotonic() - started
@@ -232,7 +232,7 @@ class Training:
             "steps": self.collector.steps,
             "seconds": round(self.seconds, 3),
             **asdict(result),
-            **self._figures,
+            **self._metrics,
         }
         line["training_return"] = float(np.mean(returns)) if returns else None
         _append(run, line)

@@ -1,4 +1,4 @@
-"""The Q critics."""
+"""The networks of the Q critics."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Critics(nn.Module):
+class QNetworks(nn.Module):
     """Several Q networks, stacked so that each layer of all of them is one matrix product.
 
     The last hidden layer is divided by its root mean square, which keeps Q bounded far from the data. The layers
@@ -26,26 +26,28 @@ class Critics(nn.Module):
 
     def forward(self, normalised: Tensor, actions: Tensor) -> Tensor:
         """[critic, ...] values. `actions` may have leading axes that the observations lack."""
-        shape, (first, *hidden, last) = actions.shape[:-1], self.weights
-        x = torch.cat([normalised.expand(*shape, -1), actions, actions.new_ones(*shape, 1)], dim=-1).flatten(0, -2)
+        shape = actions.shape[:-1]
+        first, *hidden, last = self.weights
+        for_bias = actions.new_ones(*shape, 1)
+        x = torch.cat([normalised.expand(*shape, -1), actions, for_bias], dim=-1).flatten(0, -2)
         z = x.expand(len(first), -1, -1).bmm(first)
         for weight in hidden:
             z = z.relu().bmm(weight)
-        size: Tensor = _RootMeanSquare.apply(z)  # type: ignore[no-untyped-call]
-        return (z.relu().bmm(last).squeeze(-1) / size + self.bias).view(-1, *shape)
+        rms: Tensor = _RootMeanSquare.apply(z)  # type: ignore[no-untyped-call]
+        return (z.relu().bmm(last).squeeze(-1) / rms + self.bias).view(-1, *shape)
 
 
 class _RootMeanSquare(torch.autograd.Function):
-    """Over the last axis. Its slope takes one pass over the layer, where autograd's would take four."""
+    """Over the last axis. Its gradient takes one pass over the layer, where autograd's would take four."""
 
     @staticmethod
     def forward(context: Any, z: Tensor) -> Tensor:
-        size = ((z * z).mean(-1) + 1e-16).sqrt()
-        context.save_for_backward(z, size)
-        return size
+        rms = ((z * z).mean(-1) + 1e-16).sqrt()
+        context.save_for_backward(z, rms)
+        return rms
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> Tensor:
-        z, size = context.saved_tensors
-        inward: Tensor = z * (slope / (size * z.shape[-1])).unsqueeze(-1)
-        return inward
+    def backward(context: Any, grad: Tensor) -> Tensor:
+        z, rms = context.saved_tensors
+        input_grad: Tensor = z * (grad / (rms * z.shape[-1])).unsqueeze(-1)
+        return input_grad
