@@ -50,6 +50,8 @@ def advantages_and_targets(
     if not settings.needs_values:
         values, next_values = np.zeros_like(values), np.zeros_like(next_values)
     targets = estimate_returns(settings.value_target, settings, rollout, values, next_values)
+    if (settings.estimator, settings.value_target, settings.baseline) == ("gae", "lambda", "state"):
+        return targets - values, targets  # The default. Both stand on the λ-return, so it is computed once.
     return estimate_advantages(settings, rollout, values, next_values), targets
 
 

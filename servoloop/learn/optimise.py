@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.adam import adam
 
 from servoloop.core.arrays import Array, State
@@ -12,23 +14,44 @@ from servoloop.core.errors import Fault
 from servoloop.learn.capture import Captured
 
 
+class AdamTensors(NamedTuple):
+    """What a step changes. All but `steps` are vectors of one length."""
+
+    weights: Tensor
+    first_moment: Tensor
+    second_moment: Tensor
+    steps: Tensor
+
+
+def flatten_parameters(parameters: Sequence[Tensor]) -> Tensor:
+    """Move the parameters into one vector, of which each becomes a view, and return that vector."""
+    flat = parameters_to_vector(parameters).detach()
+    vector_to_parameters(flat, parameters)
+    return flat
+
+
 class Adam:
-    """Fused Adam, in torch's functional form: for small networks an Optimizer's bookkeeping outweighs the step."""
+    """Adam, on the parameters as one vector. For small networks, bookkeeping for each would outweigh the step."""
 
     def __init__(self, name: str, parameters: Iterable[Tensor], lr: float, max_norm: float | None = None) -> None:
+        """With `max_norm`, a longer gradient is scaled down to that length."""
         self.name = name
         self.lr = lr
         self._max_norm = max_norm
         self.parameters = list(parameters)
-        self._stepped = self._own = [each.detach() for each in self.parameters]
-        self._first = [torch.zeros_like(each) for each in self.parameters]
-        self._second = [torch.zeros_like(each) for each in self.parameters]
-        self._steps = self.parameters[0].new_zeros(())
+        self.weights = flatten_parameters(self.parameters)
+        self.stepped = AdamTensors(
+            weights=self.weights,
+            first_moment=torch.zeros_like(self.weights),
+            second_moment=torch.zeros_like(self.weights),
+            steps=self.weights.new_zeros(()),
+        )
+        """a3c's workers put shared memory here. After each step, the parameters then copy its weights."""
 
     def minimise(self, loss: Tensor) -> float:
         """Take one step down `loss`, in this optimiser's parameters alone, and return its value."""
         value = loss.item()
-        self._step(value, [each.contiguous() for each in self._gradients(loss)])
+        self._step(value, *self._gradient(loss))
         return value
 
     def captured_step(
@@ -39,48 +62,69 @@ class Adam:
         `loss_and_metrics` gives the loss, then any other numbers of interest. The result takes the same arguments
         as arrays, takes one step, and returns those numbers.
         """
-        device = self._steps.device
+        device = self.weights.device
 
-        def work(*arguments: Tensor) -> Sequence[Tensor]:
+        def differentiate(*arguments: Tensor) -> Sequence[Tensor]:
             with torch.enable_grad():
                 with torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
-                    found = loss_and_metrics(*arguments)
-                return [torch.stack([each.detach() for each in found]), *self._gradients(found[0])]
+                    loss, *metrics = loss_and_metrics(*arguments)
+                return [torch.stack([each.detach() for each in (loss, *metrics)]), *self._gradient(loss)]
 
         def through_torch(*arguments: Array) -> Sequence[Tensor]:
-            return [each.contiguous() for each in work(*map(torch.from_numpy, arguments))]
+            return differentiate(*map(torch.from_numpy, arguments))
 
         # onnxruntime has no bf16 products, and layers wide enough to gain from them outweigh torch's own costs.
-        replay = through_torch if bf16 and device.type == "cpu" else Captured(work, device)
+        replay = through_torch if bf16 and device.type == "cpu" else Captured(differentiate, device)
 
-        def descend(*arguments: Array) -> list[float]:
-            found, *gradients = replay(*arguments)
-            values: list[float] = found.tolist()
-            self._step(values[0], gradients)
-            return values
+        def step(*arguments: Array) -> list[float]:
+            stacked, *gradient = replay(*arguments)
+            numbers: list[float] = stacked.tolist()
+            self._step(numbers[0], *gradient)
+            return numbers
 
-        return descend
+        return step
 
-    def _gradients(self, loss: Tensor) -> Sequence[Tensor]:
-        """And last, with a `max_norm`, what they must be divided by to keep within it."""
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+    def shift_last(self, amount: float) -> None:
+        """Add `amount` to the last parameter, such as an output's bias, outside of any step."""
+        self.stepped.weights[-self.parameters[-1].numel() :] += amount
+        self._follow_shared_weights()
+
+    def state(self) -> State:
+        """The first moment of each parameter, then the second of each, under their numbers."""
+        sizes = [each.numel() for each in self.parameters]
+        moments = [
+            piece.view_as(parameter)
+            for flat in (self.stepped.first_moment, self.stepped.second_moment)
+            for piece, parameter in zip(torch.split(flat, sizes), self.parameters, strict=True)
+        ]
+        return {str(index): each for index, each in enumerate(moments)} | {"steps": self.stepped.steps}
+
+    def restore(self, state: State) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(torch.as_tensor(state[name]))
+
+    def _gradient(self, loss: Tensor) -> list[Tensor]:
+        """The gradient as one vector and, with a `max_norm`, what it must be divided by to keep within that."""
+        pieces = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        gradient = torch.cat([each.reshape(-1) for each in pieces], 0)
         if not self._max_norm:
-            return gradients
-        joined = torch.cat([each.reshape(-1) for each in gradients], 0)
-        return [*gradients, ((joined * joined).sum().sqrt() / self._max_norm).clamp(1, math.inf)]
+            return [gradient]
+        norm = (gradient * gradient).sum().sqrt()
+        return [gradient, (norm / self._max_norm).clamp(1, math.inf)]
 
-    def _step(self, loss: float, gradients: list[Tensor]) -> None:
+    def _step(self, loss: float, gradient: Tensor, divisor: Tensor | None = None) -> None:
         if not math.isfinite(loss):
             raise Fault(f"the {self.name}'s loss became NaN or infinite. Try a lower learning rate.")
-        excess = gradients.pop() if self._max_norm else None
+        weights, first_moment, second_moment, steps = self.stepped
         adam(
-            self._stepped,
-            gradients,
-            self._first,
-            self._second,
-            [],
-            [self._steps.clone() for _ in gradients],
+            params=[weights],
+            grads=[gradient],
+            exp_avgs=[first_moment],
+            exp_avg_sqs=[second_moment],
+            max_exp_avg_sqs=[],
+            state_steps=[steps],
             fused=True,
+            grad_scale=divisor,
             lr=self.lr,
             beta1=0.9,
             beta2=0.999,
@@ -88,34 +132,9 @@ class Adam:
             eps=1e-8,
             amsgrad=False,
             maximize=False,
-            grad_scale=excess,
         )
-        self._steps += 1
-        self._follow_redirected()
+        self._follow_shared_weights()
 
-    def shift(self, parameter: Tensor, amount: float) -> None:
-        """Add `amount` to one of the parameters, outside of any step."""
-        index = next(index for index, each in enumerate(self.parameters) if each is parameter)
-        self._stepped[index].add_(amount)
-        self._follow_redirected()
-
-    def _follow_redirected(self) -> None:
-        if self._stepped is not self._own:
-            for own, stepped in zip(self._own, self._stepped, strict=True):
-                own.copy_(stepped)
-
-    def redirect(self, weights: list[Tensor], state: list[Tensor]) -> None:
-        """Apply the parameters' gradients to other `weights`, with other tensors in the place of those of `state`.
-
-        After each step the parameters take the values of those weights.
-        """
-        self._stepped, count = weights, len(weights)
-        self._first, self._second, self._steps = state[:count], state[count:-1], state[-1]
-
-    def state(self) -> State:
-        moments = {str(index): each for index, each in enumerate(self._first + self._second)}
-        return {**moments, "steps": self._steps}
-
-    def restore(self, state: State) -> None:
-        for name, tensor in self.state().items():
-            tensor.copy_(torch.as_tensor(state[name]))
+    def _follow_shared_weights(self) -> None:
+        if self.stepped.weights is not self.weights:
+            self.weights.copy_(self.stepped.weights)

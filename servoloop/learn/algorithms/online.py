@@ -27,6 +27,7 @@ from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Learner, Metrics
 from servoloop.learn.networks.actor import Actor, Sampler, value_network
 from servoloop.learn.networks.normalise import ReturnScale, RunningMoments
+from servoloop.learn.optimise import flatten_parameters
 from servoloop.learn.saved import Saved
 from servoloop.learn.settings import Envs, Layers, Settings
 from servoloop.sim.envs.batch_env import StepResult
@@ -67,9 +68,7 @@ class EligibilityTrace(Saved):
         self._parameters = list(parameters)
         self._settings = settings
         self.caution = caution
-        flat = torch.nn.utils.parameters_to_vector(self._parameters).detach()
-        torch.nn.utils.vector_to_parameters(flat, self._parameters)  # They become views of `flat`.
-        self._weights = flat.numpy()
+        self._weights = flatten_parameters(self._parameters).numpy()
         self.trace = np.zeros_like(self._weights)
 
     def gradient(self, output: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from servoloop.learn.machine import bf16_pays
 from servoloop.learn.networks.actor import Actor
 from servoloop.learn.networks.distributions import Distribution
 from servoloop.learn.networks.q_networks import QNetworks
-from servoloop.learn.optimise import Adam
+from servoloop.learn.optimise import Adam, flatten_parameters
 from servoloop.learn.saved import Saved
 from servoloop.learn.settings import Settings
 
@@ -43,8 +43,7 @@ class QCritics(Saved):
         self.replay = Replay(replay_settings.replay_size, settings.envs, observations, actions)
         self.rng = np.random.default_rng(settings.seed)
         self.updates = 0
-        self._critic_weights = [each.detach() for each in self.critics.parameters()]
-        self._target_weights = list(self.targets.parameters())
+        self._target_weights = flatten_parameters(list(self.targets.parameters()))
         if replay_settings.precision == "auto":
             self.bf16 = settings.device == "cpu" and bf16_pays(min(settings.critic_widths))
         else:
@@ -56,8 +55,7 @@ class QCritics(Saved):
 
     def update_targets(self, tau: float) -> None:
         """θ̄ ← θ̄ + τ·(θ − θ̄). It ends an update of the critics, and counts it."""
-        for target, weight in zip(self._target_weights, self._critic_weights, strict=True):
-            target.lerp_(weight, tau)
+        self._target_weights.lerp_(self.optimiser.weights, tau)
         self.updates += 1
 
     def at(self, policy: Distribution, normalised: Tensor) -> QFunction:

@@ -76,5 +76,4 @@ class ValueCritic:
         removed_by_one = max(error - mean_error(1.0), LEAST_LEVEL_EFFECT)
         rollouts_seen = steps_seen / rollout.alive.sum()
         rate = float(np.clip(1 / rollouts_seen, LEVEL_RATE, 1.0))
-        output_bias = self._optimiser.parameters[-1]
-        self._optimiser.shift(output_bias, rate * error / removed_by_one)
+        self._optimiser.shift_last(rate * error / removed_by_one)

@@ -1,9 +1,9 @@
 """The memory that a3c's processes share."""
 
 import torch
-from torch import Tensor
 
 from servoloop.learn.on_policy import OnPolicy
+from servoloop.learn.optimise import AdamTensors
 
 
 class SharedParameters:
@@ -11,33 +11,38 @@ class SharedParameters:
 
     def __init__(self, learner: OnPolicy, workers: int, path: str) -> None:
         self._learner = learner
-        self.weights = [each.data for optimiser in learner.optimisers.values() for each in optimiser.parameters]
-        self._moments = [each for optimiser in learner.optimisers.values() for each in optimiser.state().values()]
+        self._optimisers = list(learner.optimisers.values())
         self._scales = learner.obs_moments, learner.return_scale.moments
-        sizes = [each.numel() for each in self.weights + self._moments]
-        wide = [workers, *(1 + 2 * each.mean.size for each in self._scales)]
-        memory = torch.from_file(path, shared=True, size=2 * sum(wide) + sum(sizes))
-        self.steps, *self._shared_scales = torch.split(memory[: 2 * sum(wide)].view(torch.float64), wide)
-        pieces = zip(torch.split(memory[2 * sum(wide) :], sizes), self.weights + self._moments, strict=True)
-        self._shared: list[Tensor] = [piece.view_as(own) for piece, own in pieces]
+
+        # The file is read as float32. Its first part holds the counts and the scales, as float64.
+        float64_sizes = [workers, *(len(each.packed()) for each in self._scales)]
+        float32_sizes = [tensor.numel() for optimiser in self._optimisers for tensor in optimiser.stepped]
+        boundary = 2 * sum(float64_sizes)
+        memory = torch.from_file(path, shared=True, size=boundary + sum(float32_sizes))
+        self.steps, *self._shared_scales = torch.split(memory[:boundary].view(torch.float64), float64_sizes)
+        pieces = iter(torch.split(memory[boundary:], float32_sizes))
+        self._shared = [
+            AdamTensors(*(next(pieces).view_as(own) for own in optimiser.stepped)) for optimiser in self._optimisers
+        ]
 
     def publish(self) -> None:
-        for shared, own in zip(self._shared, self.weights + self._moments, strict=True):
-            shared.copy_(own)
+        """Fill the file from the learner."""
+        for optimiser, shared in zip(self._optimisers, self._shared, strict=True):
+            _copy(source=optimiser.stepped, destination=shared)
         self.push_scales()
 
     def redirect_optimisers(self) -> None:
         """Make the learner's optimisers work on the shared weights and moments instead of its own."""
-        weights, moments = iter(self._shared), iter(self._shared[len(self.weights) :])
-        for optimiser in self._learner.optimisers.values():
-            optimiser.redirect(
-                [next(weights) for _ in optimiser.parameters], [next(moments) for _ in optimiser.state()]
-            )
+        for optimiser, shared in zip(self._optimisers, self._shared, strict=True):
+            optimiser.stepped = shared
 
     def pull(self, with_moments: bool = False) -> None:
-        wanted = self.weights + self._moments if with_moments else self.weights
-        for own, shared in zip(wanted, self._shared, strict=False):
-            own.copy_(shared)
+        """Copy the weights and the normaliser into the learner. The parent also takes Adam's moments, to save them."""
+        for optimiser, shared in zip(self._optimisers, self._shared, strict=True):
+            if with_moments:
+                _copy(source=shared, destination=optimiser.stepped)
+            else:
+                optimiser.weights.copy_(shared.weights)
         self.pull_scales()
         if self._learner.obs_moments.count:
             self._learner.actor.track(self._learner.obs_moments)
@@ -49,3 +54,8 @@ class SharedParameters:
     def pull_scales(self) -> None:
         for own, shared in zip(self._scales, self._shared_scales, strict=True):
             own.unpack(shared.numpy().copy())
+
+
+def _copy(source: AdamTensors, destination: AdamTensors) -> None:
+    for value, place in zip(source, destination, strict=True):
+        place.copy_(value)
