@@ -16,8 +16,8 @@ import numpy as np
 import onnxruntime
 import torch
 
-from servoloop.learn import optimise
 from servoloop.learn.algorithms import resolve_settings
+from servoloop.learn.optimise import Adam
 from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
 
@@ -131,7 +131,7 @@ def breakdown(task):
     session = onnxruntime.InferenceSession
     with (
         mock.patch.object(session, "run_with_iobinding", clocked("graphs", session.run_with_iobinding)),
-        mock.patch.object(optimise, "adam", clocked("Adam and targets", optimise.adam)),
+        mock.patch.object(Adam, "_step", clocked("Adam and targets", Adam._step)),
         mock.patch.object(small.q, "update_targets", clocked("Adam and targets", small.q.update_targets)),
         mock.patch.object(small.q, "sample", clocked("drawing from replay", small.q.sample)),
     ):

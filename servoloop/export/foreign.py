@@ -23,7 +23,8 @@ from servoloop.robots import BUNDLED, find_target
 from servoloop.sim.evaluation import checked_step, make_batch, simulated_visits
 from servoloop.system.files import require_new, write_atomically
 
-ENVS, STEPS = 4, 64
+ENVS = 4
+STEPS = 64
 
 
 def from_torch(module: nn.Module, target: str | Path, path: str | Path) -> dict[str, Any]:
@@ -52,7 +53,8 @@ def from_torch(module: nn.Module, target: str | Path, path: str | Path) -> dict[
             if actions.shape != shape:
                 raise InputError(f"the network gives actions of the shape {actions.shape}, and {target} takes {shape}.")
             checked_step(env, actions)
-        obs, probes = np.concatenate(seen), None
+        obs = np.concatenate(seen)
+        probes = None
         if robot := found.robot:
             probes = Probes.take(robot, History.joined([simulated_visits(found, act), range_histories(robot)]))
         exported = seal(_traced(bounded, obs), found.name, env.signature, obs, act(obs), probes=probes)
@@ -79,13 +81,16 @@ class _CopyWithoutGraphs(TorchFunctionMode):
 class _Bounded(nn.Module):
     def __init__(self, module: nn.Module, signature: PolicySignature) -> None:
         super().__init__()
-        self.module, self._signature = module, signature
+        self.module = module
+        self._signature = signature
 
     def forward(self, obs: Tensor) -> Tensor:
         output: Tensor = self.module(obs)
         low, high = torch.tensor(self._signature.low), torch.tensor(self._signature.high)
         if self._signature.choices:
-            return (output.argmax(1) + int(self._signature.low[0]) if output.dim() == 2 else output).long()
+            is_scores = output.dim() == 2
+            first_choice = int(self._signature.low[0])
+            return (output.argmax(1) + first_choice if is_scores else output).long()
         # Bounds of another width would be broadcast, and hide a network that is for something else.
         return output if output.shape[-1] != len(low) else torch.minimum(torch.maximum(output.float(), low), high)
 
@@ -114,7 +119,8 @@ class _Sb3(nn.Module):
 
 
 def _traced(module: nn.Module, obs: np.ndarray) -> onnx.ModelProto:
-    file, batched = io.BytesIO(), {0: "batch"}
+    file = io.BytesIO()
+    batched = {0: "batch"}
     try:
         with warnings.catch_warnings(action="ignore"):  # What tracing might get wrong, `seal` then checks.
             torch.onnx.export(

@@ -1,4 +1,4 @@
-"""Collector: steps a learner's environments, and keeps count."""
+"""Steps a learner's environments, and counts their steps and returns."""
 
 from collections import deque
 from collections.abc import Callable
@@ -17,25 +17,30 @@ KEEP_EVERY = 7
 
 
 class Collector:
-    def __init__(self, target: Target, envs: int, seed: int, simulates: bool = True, apart: bool = False) -> None:
-        """With `apart`, the environments run on a second core, until `close`."""
-        self.target, self.simulates, self._apart = target, simulates, apart
-        absent = None if simulates or not target.robot else AbsentBatch(target.robot)
-        self._env: BatchEnv | SubprocessEnv = absent or self._make(envs, seed)
+    def __init__(
+        self, target: Target, envs: int, seed: int, simulates: bool = True, in_subprocess: bool = False
+    ) -> None:
+        """With `in_subprocess`, the environments run on a second core, until `close`."""
+        self.target = target
+        self.simulates = simulates
+        self._in_subprocess = in_subprocess
+        self._env = AbsentBatch(target.robot) if target.robot and not simulates else self._make(envs, seed)
         self.signature = self._env.signature
         self.steps = 0
         self.returns: deque[float] = deque(maxlen=32)
         self.seen: Array = np.resize(self._env.obs, (KEPT_OBSERVATIONS, self._env.obs.shape[1]))
         """Some real observations, on which exports are verified."""
         self.ages = np.zeros(envs, dtype=np.int64)
+        """How many steps into its episode each environment is."""
         self._running = np.zeros(envs)
+        """The return so far of each environment's episode."""
 
     @property
     def obs(self) -> Array:
         return self._env.obs
 
     def retarget(self, target: Target, seed: int) -> None:
-        """Go on in fresh environments of a target that has the same meaning."""
+        """Go on in fresh environments of a target that has the same signature."""
         self.close()
         self.target = target
         self._env = self._make(len(self.ages), seed)
@@ -43,7 +48,8 @@ class Collector:
 
     def restart(self) -> None:
         """Begin a new episode in every environment."""
-        assert not isinstance(self._env, SubprocessEnv), "no learner that overlaps plays whole episodes"
+        if isinstance(self._env, SubprocessEnv):
+            raise TypeError("environments in a subprocess cannot be restarted together")
         self._env.restart(np.ones(len(self.ages), dtype=bool))
         self._running[...] = self.ages[...] = 0
 
@@ -55,8 +61,9 @@ class Collector:
             meanwhile()
             step = checked_step(self._env, self.signature.from_unit(actions))
         envs = len(actions)
-        kept, rest = divmod(self.steps // envs, KEEP_EVERY)
-        if not rest:
+        rounds = self.steps // envs
+        if rounds % KEEP_EVERY == 0:
+            kept = rounds // KEEP_EVERY
             self.seen[kept % KEPT_OBSERVATIONS] = step.next_obs[kept % envs]
         self.steps += envs
         self._running += step.reward
@@ -73,15 +80,15 @@ class Collector:
         self._env.restore(state["env"])
         self.steps = state["steps"]
         self.returns = deque(state["returns"], self.returns.maxlen)
-        self._running[...], self.seen[...], self.ages[...] = state["running"], state["seen"], state["ages"]
+        self._running[...] = state["running"]
+        self.seen[...] = state["seen"]
+        self.ages[...] = state["ages"]
 
     def close(self) -> None:
         if isinstance(self._env, SubprocessEnv):
             self._env.close()
 
     def _make(self, envs: int, seed: int) -> BatchEnv | SubprocessEnv:
-        return (
-            SubprocessEnv(self.target, envs, seed)
-            if self._apart
-            else make_batch(self.target, envs, seed, practice=True)
-        )
+        if self._in_subprocess:
+            return SubprocessEnv(self.target, envs, seed)
+        return make_batch(self.target, envs, seed, practice=True)

@@ -16,7 +16,8 @@ def td_errors(rewards: Array, values: Array, next_values: Array, terminated: Mas
 
 def discounted_sums(terms: Array, ended: Mask, factor: float) -> Array:
     """Σₖ factorᵏ · terms[t + k], to the end of the episode."""
-    sums, carried = np.array(terms, dtype=np.float64), factor * np.logical_not(ended)
+    sums = np.array(terms, dtype=np.float64)
+    carried = np.where(ended, 0.0, factor)
     for t in reversed(range(len(sums) - 1)):
         sums[t] += carried[t] * sums[t + 1]
     return sums
@@ -25,12 +26,15 @@ def discounted_sums(terms: Array, ended: Mask, factor: float) -> Array:
 def rewards_to_go(rewards: Array, next_values: Array, terminated: Mask, truncated: Mask, gamma: float = 0.99) -> Array:
     """Gₜ = Σₖ γᵏ rₜ₊ₖ, bootstrapped only where it is cut short. With zeros for `next_values` it is pure Monte Carlo."""
     ended = _ends(terminated, truncated)
-    return discounted_sums(rewards + gamma * np.where(terminated, 0.0, next_values) * ended, ended, gamma)
+    cut_short = np.logical_and(ended, np.logical_not(terminated))
+    bootstrap = np.where(cut_short, next_values, 0.0)
+    return discounted_sums(rewards + gamma * bootstrap, ended, gamma)
 
 
 def whole_returns(rewards: Array, next_values: Array, terminated: Mask, truncated: Mask, gamma: float = 0.99) -> Array:
     """G₀ of its episode, at every step. The array must begin where the episodes do."""
-    returns, ended = rewards_to_go(rewards, next_values, terminated, truncated, gamma), _ends(terminated, truncated)
+    returns = rewards_to_go(rewards, next_values, terminated, truncated, gamma)
+    ended = _ends(terminated, truncated)
     for t in range(1, len(returns)):
         returns[t] = np.where(ended[t - 1], returns[t], returns[t - 1])
     return returns
@@ -42,7 +46,8 @@ def n_step_targets(
     """Σₖ₌₀ⁿ⁻¹ γᵏ rₜ₊ₖ + γⁿV(sₜ₊ₙ), with fewer steps where the episode or the array ends sooner."""
     if n < 1:
         raise ValueError(f"n must be at least 1, not {n}")
-    rewards, ended = np.asarray(rewards, dtype=np.float64), _ends(terminated, truncated)
+    rewards = np.asarray(rewards, dtype=np.float64)
+    ended = _ends(terminated, truncated)
     targets = one_step = rewards + gamma * np.where(terminated, 0.0, next_values)
     for _ in range(min(n, len(rewards)) - 1):
         targets = np.where(ended, one_step, rewards + gamma * np.roll(targets, -1, axis=0))
@@ -65,7 +70,7 @@ def gae(
 
 def average_baselines(returns: Array, alive: Mask) -> Array:
     """The mean of the other rollouts' returns at the same time. Leaving one's own out keeps the gradient unbiased."""
-    own = returns * alive
+    own = np.where(alive, returns, 0.0)
     others = alive.sum(axis=1, keepdims=True) - alive
     return np.asarray((own.sum(axis=1, keepdims=True) - own) / np.maximum(others, 1))
 

@@ -109,7 +109,7 @@ def clipped_loss(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, c
 
 
 def fresh_action_loss(policy: Distribution, q: QFunction, samples: int, standardise: bool = False) -> Tensor:
-    """For states from replay: new actions from today's policy, each with the mean Q of the others as its baseline."""
+    """For states from replay: fresh actions from the policy, each with the mean Q of the others as its baseline."""
     with torch.no_grad():
         raw = policy.sample(samples)
         values = q(raw)

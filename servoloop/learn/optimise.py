@@ -7,11 +7,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
-from torch.optim.adam import adam
 
 from servoloop.core.arrays import Array, State
 from servoloop.core.errors import Fault
 from servoloop.learn.capture import Captured
+
+BETA1 = 0.9
+BETA2 = 0.999
+EPSILON = 1e-8
+ONE = torch.ones(())
+"""Adding a Python number would make torch build a tensor of it each time."""
 
 
 class AdamTensors(NamedTuple):
@@ -31,7 +36,7 @@ def flatten_parameters(parameters: Sequence[Tensor]) -> Tensor:
 
 
 class Adam:
-    """Adam, on the parameters as one vector. For small networks, bookkeeping for each would outweigh the step."""
+    """Adam, on the parameters as one vector. For small networks, `torch.optim`'s bookkeeping outweighs the step."""
 
     def __init__(self, name: str, parameters: Iterable[Tensor], lr: float, max_norm: float | None = None) -> None:
         """With `max_norm`, a longer gradient is scaled down to that length."""
@@ -44,14 +49,15 @@ class Adam:
             weights=self.weights,
             first_moment=torch.zeros_like(self.weights),
             second_moment=torch.zeros_like(self.weights),
-            steps=self.weights.new_zeros(()),
+            steps=torch.zeros(()),
         )
         """a3c's workers put shared memory here. After each step, the parameters then copy its weights."""
+        self._scratch = torch.empty_like(self.weights)
 
     def minimise(self, loss: Tensor) -> float:
         """Take one step down `loss`, in this optimiser's parameters alone, and return its value."""
         value = loss.item()
-        self._step(value, *self._gradient(loss))
+        self._step(value, self._gradient(loss))
         return value
 
     def captured_step(
@@ -68,7 +74,7 @@ class Adam:
             with torch.enable_grad():
                 with torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
                     loss, *metrics = loss_and_metrics(*arguments)
-                return [torch.stack([each.detach() for each in (loss, *metrics)]), *self._gradient(loss)]
+                return [torch.stack([each.detach() for each in (loss, *metrics)]), self._gradient(loss)]
 
         def through_torch(*arguments: Array) -> Sequence[Tensor]:
             return differentiate(*map(torch.from_numpy, arguments))
@@ -77,9 +83,9 @@ class Adam:
         replay = through_torch if bf16 and device.type == "cpu" else Captured(differentiate, device)
 
         def step(*arguments: Array) -> list[float]:
-            stacked, *gradient = replay(*arguments)
+            stacked, gradient = replay(*arguments)
             numbers: list[float] = stacked.tolist()
-            self._step(numbers[0], *gradient)
+            self._step(numbers[0], gradient)
             return numbers
 
         return step
@@ -103,36 +109,30 @@ class Adam:
         for name, tensor in self.state().items():
             tensor.copy_(torch.as_tensor(state[name]))
 
-    def _gradient(self, loss: Tensor) -> list[Tensor]:
-        """The gradient as one vector and, with a `max_norm`, what it must be divided by to keep within that."""
+    def _gradient(self, loss: Tensor) -> Tensor:
+        """As one vector, no longer than `max_norm`."""
         pieces = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         gradient = torch.cat([each.reshape(-1) for each in pieces], 0)
         if not self._max_norm:
-            return [gradient]
+            return gradient
         norm = (gradient * gradient).sum().sqrt()
-        return [gradient, (norm / self._max_norm).clamp(1, math.inf)]
+        return gradient / (norm / self._max_norm).clamp(1, math.inf)
 
-    def _step(self, loss: float, gradient: Tensor, divisor: Tensor | None = None) -> None:
+    def _step(self, loss: float, gradient: Tensor) -> None:
+        """w ← w − lr·m̂ / (√v̂ + ε), where m̂ and v̂ are the moments, corrected for having started at zero."""
         if not math.isfinite(loss):
             raise Fault(f"the {self.name}'s loss became NaN or infinite. Try a lower learning rate.")
         weights, first_moment, second_moment, steps = self.stepped
-        adam(
-            params=[weights],
-            grads=[gradient],
-            exp_avgs=[first_moment],
-            exp_avg_sqs=[second_moment],
-            max_exp_avg_sqs=[],
-            state_steps=[steps],
-            fused=True,
-            grad_scale=divisor,
-            lr=self.lr,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=0.0,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+        count = steps.add_(ONE).item()
+        first_correction = 1 - BETA1**count
+        root_correction = math.sqrt(1 - BETA2**count)
+
+        first_moment.lerp_(gradient, 1 - BETA1)
+        squared = torch.mul(gradient, gradient, out=self._scratch)
+        second_moment.lerp_(squared, 1 - BETA2)
+        # Both corrections are folded into the scalars, which saves two passes over the vectors.
+        denominator = torch.sqrt(second_moment, out=self._scratch).add_(ONE, alpha=EPSILON * root_correction)
+        weights.addcdiv_(first_moment, denominator, value=-self.lr * root_correction / first_correction)
         self._follow_shared_weights()
 
     def _follow_shared_weights(self) -> None:

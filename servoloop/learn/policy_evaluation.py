@@ -16,7 +16,10 @@ from servoloop.learn.optimise import Adam
 from servoloop.sim.evaluation import checked_step, make_batch
 
 METHODS = ("monte-carlo", "bootstrap")
-ROUNDS, STEPS_A_ROUND, BATCH, N_STEP = 100, 20, 256, 10
+ROUNDS = 100
+STEPS_A_ROUND = 20
+BATCH = 256
+N_STEP = 10
 
 
 def evaluate_values(
@@ -24,7 +27,8 @@ def evaluate_values(
 ) -> dict[str, Any]:
     """V also sees the step's age, and an episode's time limit is its end, so that every return is exact."""
     limit_threads(1)
-    fitted, held_out = _play(target, act, episodes, seed), _play(target, act, max(2, episodes // 2), seed + (1 << 32))
+    fitted = _play(target, act, episodes, seed)
+    held_out = _play(target, act, max(2, episodes // 2), seed + (1 << 32))
     truth = _returns(held_out, gamma)[held_out.alive]
     errors = {}
     for method in METHODS:
@@ -40,12 +44,17 @@ def evaluate_values(
 
 
 def _play(target: Target, act: Callable[[Array], Array], episodes: int, seed: int) -> Rollout:
-    env, buffer, alive = make_batch(target, episodes, seed), RolloutBuffer(), np.ones(episodes, dtype=bool)
+    env = make_batch(target, episodes, seed)
+    buffer = RolloutBuffer()
+    alive = np.ones(episodes, dtype=bool)
     while alive.any():
-        obs, ages = env.obs, np.full(episodes, len(buffer))
-        step = checked_step(env, actions := act(obs))
-        now, then = np.column_stack([obs, ages]), np.column_stack([step.next_obs, ages + 1])
-        buffer.add(Rollout(now, actions, step.reward, then, step.ended, step.ended, ages, alive))
+        obs = env.obs
+        ages = np.full(episodes, len(buffer))
+        actions = act(obs)
+        step = checked_step(env, actions)
+        state = np.column_stack([obs, ages])
+        next_state = np.column_stack([step.next_obs, ages + 1])
+        buffer.add(Rollout(state, actions, step.reward, next_state, step.ended, step.ended, ages, alive))
         alive = alive & ~step.ended
     return buffer.take()
 
@@ -55,7 +64,9 @@ def _returns(rollout: Rollout, gamma: float) -> Array:
 
 
 def _fit(rollout: Rollout, method: str, gamma: float) -> Callable[[Array], Array]:
-    alive, targets = rollout.alive, _returns(rollout, gamma)
+    """V, fitted to the rollout by one of METHODS."""
+    alive = rollout.alive
+    targets = _returns(rollout, gamma)
     mean, std = rollout.obs[alive].mean(axis=0), rollout.obs[alive].std(axis=0) + 1e-8
     size = float(np.sqrt(np.mean(targets[alive] ** 2))) or 1.0
     network = value_network(rollout.obs.shape[-1], [64, 64], "relu")
@@ -73,7 +84,8 @@ def _fit(rollout: Rollout, method: str, gamma: float) -> Callable[[Array], Array
         if method == "bootstrap":
             ends = (rollout.terminated, rollout.truncated)
             targets = estimators.n_step_targets(rollout.rewards, value(rollout.next_obs), *ends, gamma, N_STEP)
-        wanted, optimiser.lr = torch.as_tensor(targets[alive] / size, dtype=torch.float32), 3e-3 * (1 - done / ROUNDS)
+        wanted = torch.as_tensor(targets[alive] / size, dtype=torch.float32)
+        optimiser.lr = 3e-3 * (1 - done / ROUNDS)
         for rows in torch.randint(len(states), (STEPS_A_ROUND, BATCH)):
             optimiser.minimise((network(states[rows]) - wanted[rows]).square().mean())
     return value

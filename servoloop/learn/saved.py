@@ -1,4 +1,4 @@
-"""Saved: an object whose state is some of its attributes."""
+"""Saves and restores an object whose state is some of its attributes."""
 
 from typing import Any, ClassVar
 

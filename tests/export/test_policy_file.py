@@ -32,7 +32,7 @@ def test_onnx_and_torch_agree_on_real_observations_and_in_return(trained, policy
     assert np.abs(policy.act(obs) - in_torch(obs)).max() < 1e-5
     scores = [score(training.target, act, 16, seed=3) for act in (policy.act, in_torch)]
     assert scores[0].return_mean == pytest.approx(scores[1].return_mean, rel=2e-3)
-    assert all(torch.equal(value, actor.state_dict()[name]) for name, value in read_weights(policy).items())
+    torch.testing.assert_close(read_weights(policy), dict(actor.state_dict()), rtol=0, atol=0)
 
 
 def test_actions_are_in_the_targets_units_and_bounds():

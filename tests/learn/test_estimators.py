@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from servoloop.learn import estimators
-from servoloop.learn.algorithms.online import OnlineSettings, Traced
+from servoloop.learn.algorithms.online import EligibilityTrace, OnlineSettings
 from servoloop.learn.estimators import gae, n_step_targets, rewards_to_go, td_errors, whole_returns
 
 shares = st.sampled_from([0.0, 0.3, 0.9, 1.0])
@@ -69,10 +69,10 @@ def test_with_frozen_weights_the_traces_steps_sum_to_gaes_gradient(r, gamma, lam
         r.rng.standard_normal((len(r.rewards), 3)),
         torch.zeros(3, dtype=torch.float64, requires_grad=True),
     )
-    traced, total = Traced("actor", [weights], OnlineSettings(algo="online", gamma=gamma, lam=lam), 1.0), 0
+    traced, total = EligibilityTrace("actor", [weights], OnlineSettings(algo="online", gamma=gamma, lam=lam), 1.0), 0
     errors = td_errors(r.rewards, r.values, r.next_values, r.ends[0], gamma)[:, 0]
     for score, error, ended in zip(scores, errors, r.ended[:, 0], strict=True):
-        traced.mark(traced.gradient(weights @ torch.from_numpy(score)).numpy())
+        traced.accumulate(traced.gradient(weights @ torch.from_numpy(score)).numpy())
         total += error * traced.trace
         traced.trace *= not ended
     assert_allclose(total, gae(r.rewards, r.values, r.next_values, *r.ends, gamma, lam)[:, 0] @ scores, atol=1e-12)

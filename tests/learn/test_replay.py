@@ -79,7 +79,19 @@ def test_adam_matches_torchs(max_norm, captured):
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
-def test_the_actors_log_density_matches_torchs(furuta):
+def test_adam_stores_each_parameters_moments_as_torchs_would_be():
+    ours, theirs = ([torch.ones(2, 3, requires_grad=True), torch.ones(3, requires_grad=True)] for _ in range(2))
+    optimiser, reference = Adam("test", ours, 0.1), torch.optim.Adam(theirs, 0.1)
+    for x in torch.randn(5, 2, generator=torch.Generator().manual_seed(0)):
+        optimiser.minimise((x @ ours[0] + ours[1]).square().sum())
+        reference.zero_grad()
+        (x @ theirs[0] + theirs[1]).square().sum().backward()
+        reference.step()
+    moments = [reference.state[each][kind] for kind in ("exp_avg", "exp_avg_sq") for each in theirs]
+    torch.testing.assert_close(optimiser.state(), dict(zip("0123", moments, strict=True), steps=torch.tensor(5.0)))
+
+
+def test_the_actors_log_prob_matches_torchs(furuta):
     torch.manual_seed(0)
     actor, obs = Actor(furuta.signature(), SacSettings(algo="sac")), torch.randn(50, 7)
     action, log_prob = actor.policy(obs).squashed_sample(torch.randn(50, 1))

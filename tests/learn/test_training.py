@@ -158,7 +158,12 @@ def test_a_diverging_loss_is_named():
 
 
 def test_bf16_trains_and_exports():
+    workflows.train("Pendulum-v1", config=config('precision = "fp32"'), steps=256, out="fp32")
     workflows.train("Pendulum-v1", config=config('precision = "bf16"'), steps=256, out="run")
+    exact, rounded = (Training.load(Run.open(Path(run)))[0] for run in ("fp32", "run"))
+    untrained = Training(exact.target, exact.settings)
+    exact, rounded, untrained = (each.learner.actor.head.weight for each in (exact, rounded, untrained))
+    assert 0 < (rounded - exact).norm() < 0.5 * (exact - untrained).norm()
     assert workflows.export("run", out="policy.onnx")["max_error"] < 1e-5
 
 

@@ -1,4 +1,4 @@
-"""Replay: a ring of single steps, from which n-step rows are put together as they are drawn."""
+"""A ring of single steps, from which n-step rows are put together as they are drawn."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Rollout: on-policy steps, as arrays of [time, env], and the buffer in which they gather."""
+"""On-policy steps, as arrays of [time, env], and the buffer in which they gather."""
 
 from dataclasses import dataclass, fields
 

@@ -32,7 +32,8 @@ class Captured:
     """
 
     def __init__(self, function: Function, device: torch.device) -> None:
-        self._function, self._device = function, device
+        self._function = function
+        self._device = device
         self._replays: dict[tuple[tuple[int, ...], ...], _ComparedReplay] = {}
 
     def __call__(self, *arguments: Array) -> Sequence[Tensor]:
@@ -53,13 +54,16 @@ class _ComparedReplay:
     which compares at other calls, still repeats exactly."""
 
     def __init__(self, function: Function, device: torch.device, arguments: Sequence[Array]) -> None:
-        self._function, self._device = function, device
+        self._function = function
+        self._device = device
         self._dtypes = [each.dtype for each in arguments]
-        self._calls, self._next_comparison = 0, 1
+        self._calls = 0
+        self._next_comparison = 1
         self.fallback = ""
         self._run: Run = self._through_torch
         try:
-            self._run = (_OnCuda if device.type == "cuda" else _OnCpu)(function, self._tensors(arguments))
+            backend = _OnCuda if device.type == "cuda" else _OnCpu
+            self._run = backend(function, self._tensors(arguments))
             for others in other_arguments(arguments):
                 if all(each.isfinite().all() for each in self._through_torch(others)):
                     self._compare(others)
@@ -82,7 +86,8 @@ class _ComparedReplay:
             raise NotCapturable("its replay differs from torch")
 
     def _fall_back(self, error: Exception) -> None:
-        self._run, self.fallback = self._through_torch, str(error) or type(error).__name__
+        self._run = self._through_torch
+        self.fallback = str(error) or type(error).__name__
 
     def _through_torch(self, arguments: Sequence[Array]) -> Sequence[Tensor]:
         return [each.detach().contiguous() for each in self._function(*self._tensors(arguments))]
@@ -93,17 +98,21 @@ class _ComparedReplay:
 
 
 class _OnCpu:
+    """A replay as an onnxruntime graph, which reads the weights from torch's own memory."""
+
     def __init__(self, function: Function, inputs: list[Tensor]) -> None:
         model, self._read, self._written = trace(lambda: function(*inputs))
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = 3  # Only errors.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         self._binding = self._session.io_binding()
         for bind, tensors in ((self._binding.bind_input, self._read), (self._binding.bind_output, self._written)):
             for name, tensor in tensors.items():
                 bind(name, "cpu", 0, tensor.numpy().dtype, tensor.shape, tensor.data_ptr())
-        self._inputs, self._results = [each.numpy() for each in inputs], list(self._written.values())
+        self._inputs = [each.numpy() for each in inputs]
+        self._results = list(self._written.values())
 
     def __call__(self, arguments: Sequence[Array]) -> Sequence[Tensor]:
         for kept, argument in zip(self._inputs, arguments, strict=True):
@@ -113,8 +122,11 @@ class _OnCpu:
 
 
 class _OnCuda:
+    """A replay as a CUDA graph."""
+
     def __init__(self, function: Function, inputs: list[Tensor]) -> None:
-        self._inputs, self._graph = inputs, torch.cuda.CUDAGraph()
+        self._inputs = inputs
+        self._graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         with torch.cuda.stream(stream := torch.cuda.Stream()), require_pure():  # type: ignore[no-untyped-call]
             function(*inputs)  # Libraries set themselves up at their first use, which a capture does not allow.

@@ -9,7 +9,7 @@ from servoloop.core.arrays import Array
 
 Run = Callable[[Sequence[Array]], Sequence[Tensor]]
 
-SECOND_OPINIONS = 3
+RETRIES_NEARBY = 3
 NEARBY = 0.01
 OF_ELEMENT, OF_RESULT, OF_ALL_RESULTS = 1e-3, 1e-4, 1e-6
 """The tolerance, as shares of an element and of the largest beside it. A sum that cancels keeps its terms' rounding."""
@@ -21,7 +21,7 @@ def agrees(replay: Run, reference: Run, arguments: Sequence[Array]) -> bool:
     if _same_results(replay, reference, arguments):
         return True
     rng = np.random.default_rng(0)
-    return any(_same_results(replay, reference, rescaled(arguments, NEARBY, rng)) for _ in range(SECOND_OPINIONS))
+    return any(_same_results(replay, reference, rescaled(arguments, NEARBY, rng)) for _ in range(RETRIES_NEARBY))
 
 
 def other_arguments(arguments: Sequence[Array]) -> list[list[Array]]:
@@ -51,6 +51,6 @@ def _same_results(replay: Run, reference: Run, arguments: Sequence[Array]) -> bo
         return False
     sizes = [np.abs(each[np.isfinite(each)]).max(initial=0.0) for each in expected]
     return all(
-        np.allclose(ours, torchs, OF_ELEMENT, OF_RESULT * size + OF_ALL_RESULTS * max(sizes), equal_nan=True)
-        for ours, torchs, size in zip(found, expected, sizes, strict=True)
+        np.allclose(replayed, exact, OF_ELEMENT, OF_RESULT * size + OF_ALL_RESULTS * max(sizes), equal_nan=True)
+        for replayed, exact, size in zip(found, expected, sizes, strict=True)
     )

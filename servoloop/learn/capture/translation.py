@@ -29,7 +29,8 @@ class Graph(Protocol):
 
 def translate(graph: Graph, name: str, result: Any, *args: Any, **options: Any) -> Any:
     """Add the nodes for one call of torch's, which gave `result`, and return the names of their outputs."""
-    add, name = graph.add, name.removesuffix("_")
+    add = graph.add
+    name = name.removesuffix("_")  # An operation in place translates as its plain form does.
     if name in ("mul", "div"):
         args = tuple(_as_float(graph, each) for each in args)
     if name in SAME and not options:
@@ -100,7 +101,8 @@ def _reduced(graph: Graph, name: str, result: Tensor, x: Tensor, axes: Sequence[
     if name == "amin":
         return graph.add("ReduceMin", x, axes=list(axes), keepdims=keepdims)
     if x.ndim == 2 and list(axes) == [0]:  # As a product, it is several times faster.
-        total = graph.add("MatMul", graph.constant(torch.ones(*[1] * keepdims, len(x))), _as_float(graph, x))
+        ones = torch.ones(1, len(x)) if keepdims else torch.ones(len(x))
+        total = graph.add("MatMul", graph.constant(ones), _as_float(graph, x))
     else:
         total = graph.add("ReduceSum", _as_float(graph, x), list(axes), keepdims=keepdims)
     return graph.add("Mul", total, result.numel() / x.numel()) if name == "mean" else total

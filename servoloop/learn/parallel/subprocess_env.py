@@ -25,16 +25,16 @@ from servoloop.system.child import POLL_S, Child, Parent, run_child
 from servoloop.system.signals import StopRequest
 
 STEP, SAVE, RESTORE = "step", "save", "restore"
-OUTCOME = tuple(each.name for each in fields(StepResult))
+STEP_FIELDS = tuple(each.name for each in fields(StepResult))
 
 
 class SubprocessEnv:
-    """The learner's end. Arrays pass through a mapped file, and orders through the child's standard streams."""
+    """The learner's end. Arrays pass through a mapped file, and requests through the child's standard streams."""
 
     def __init__(self, target: Target, size: int, seed: int) -> None:
-        with tempfile.TemporaryDirectory() as errand:
-            hand_over(target, Path(errand))
-            self._child = Child("simulator", __name__, errand, str(size), str(seed))
+        with tempfile.TemporaryDirectory() as handover:
+            hand_over(target, Path(handover))
+            self._child = Child("simulator", __name__, handover, str(size), str(seed))
             try:
                 self._folder = Path(self._child.wait_until_ready(StopRequest()))
             except InputError as error:
@@ -44,25 +44,25 @@ class SubprocessEnv:
                     "one thread."
                 ) from error
         self.close = weakref.finalize(self, _end, self._child, self._folder)
-        self.signature = PolicySignature.model_validate_json((self._folder / "meaning").read_bytes())
+        self.signature = PolicySignature.model_validate_json((self._folder / "signature").read_bytes())
         self._shared = np.asarray(np.load(self._folder / "arrays", mmap_mode="r+"))
         self.obs: Array = self._shared["obs"].copy()
 
     def step(self, actions: Array, meanwhile: Callable[[], None]) -> StepResult:
         self._shared["actions"] = actions
-        self._order(STEP, meanwhile)
-        return StepResult(*(self._shared[name].copy() for name in OUTCOME))
+        self._request(STEP, meanwhile)
+        return StepResult(*(self._shared[name].copy() for name in STEP_FIELDS))
 
     def state(self) -> State:
-        self._order(SAVE)
+        self._request(SAVE)
         return load_checkpoint(self._folder / "state")
 
     def restore(self, state: State) -> None:
         save_checkpoint(self._folder / "state", state)
-        self._order(RESTORE)
+        self._request(RESTORE)
 
-    def _order(self, order: str, meanwhile: Callable[[], None] = lambda: None) -> None:
-        self._child.send(order)
+    def _request(self, request: str, meanwhile: Callable[[], None] = lambda: None) -> None:
+        self._child.send(request)
         meanwhile()
         while not self._child.hear(POLL_S):
             self._child.check()
@@ -74,25 +74,25 @@ def _end(child: Child, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)  # The child does so itself, unless it was killed.
 
 
-def _serve(parent: Parent, errand: str, size: str, seed: str) -> None:
-    env = make_batch(take_over(Path(errand)), int(size), int(seed), practice=True)
+def _serve(parent: Parent, handover: str, size: str, seed: str) -> None:
+    env = make_batch(take_over(Path(handover)), int(size), int(seed), practice=True)
     obs = (np.float32, env.obs.shape[1:])
     actions = (np.int64,) if env.signature.choices else (np.float64, (len(env.signature.actions),))
     flags = [(name, bool) for name in ("terminated", "truncated", "success")]
     layout = [("obs", *obs), ("next_obs", *obs), ("actions", *actions), ("reward", np.float64), *flags]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "meaning").write_text(env.signature.model_dump_json())
+        (folder / "signature").write_text(env.signature.model_dump_json())
         shared = np.asarray(open_memmap(folder / "arrays", "w+", np.dtype(layout), (int(size),)))
         shared["obs"] = env.obs
         parent.ready(name)
-        while (orders := parent.listen(None)) is not None:
-            for order in map(bytes.decode, orders):
-                if order == STEP:
+        while (requests := parent.listen(None)) is not None:
+            for request in map(bytes.decode, requests):
+                if request == STEP:
                     step = checked_step(env, shared["actions"].copy())
-                    for part in OUTCOME:
+                    for part in STEP_FIELDS:
                         shared[part] = getattr(step, part)
-                elif order == SAVE:
+                elif request == SAVE:
                     save_checkpoint(folder / "state", env.state())
                 else:
                     env.restore(load_checkpoint(folder / "state"))

@@ -44,16 +44,16 @@ class Training:
     def __init__(self, target: Target, settings: Settings, simulates: bool = True) -> None:
         """Until `close`, it may hold a second process."""
         require_device(settings.device)
-        apart = settings.overlaps and simulates and settings.threads > 1
-        limit_threads(settings.threads - apart)
+        in_subprocess = settings.overlaps and simulates and settings.threads > 1
+        limit_threads(settings.threads - 1 if in_subprocess else settings.threads)
         torch.manual_seed(settings.seed)
         self.settings = settings
-        self.collector = Collector(target, settings.envs, settings.seed, simulates, apart)
+        self.collector = Collector(target, settings.envs, settings.seed, simulates, in_subprocess)
         self.learner = ALGORITHMS[settings.algo].learner(settings, self.collector)
         self.seconds = 0.0
         self.solved = False
         self.listeners: list[Callable[[dict[str, Any]], None]] = []
-        """Each hears every line of the metrics."""
+        """Each is called with every line of the metrics."""
         self.kept: State | None = None
         """The actor in policy.onnx, with its score and all else that goes into that file."""
         self.last: State | None = None
@@ -63,7 +63,8 @@ class Training:
         # resumed run makes the same choices as one that was never stopped.
         self._best: State | None = None
         self._next_eval = settings.eval_every
-        self._eval_s, self._scored_steps = 0.0, 0
+        self._eval_s = 0.0
+        self._scored_steps = 0
         self._metrics: dict[str, float] = {}
 
     def run(self, run: Run, stop: StopRequest, show: Callable[["Training"], None]) -> None:
@@ -89,7 +90,8 @@ class Training:
             lost = error
         finally:
             self.learner.close()
-        if not (self.kept and self.last and self.last["steps"] == self.collector.steps):
+        just_evaluated = self.kept and self.last and self.last["steps"] == self.collector.steps
+        if not just_evaluated:
             self._keep(run, _better(self._evaluate(run, may_solve=False), self._best))
         self.seconds = time.monotonic() - started
         save_checkpoint(run.checkpoint, self.state())
@@ -105,15 +107,17 @@ class Training:
     def progress(self) -> float:
         """The share of the budget that is spent."""
         settings = self.settings
-        steps = settings.steps or (np.inf if settings.seconds else settings.max_steps)
-        return min(1.0, max(self.collector.steps / steps, (self.seconds + self._eval_s) / (settings.seconds or np.inf)))
+        of_steps = self.collector.steps / settings.step_budget
+        # The time for the last evaluation is set aside.
+        of_time = (self.seconds + self._eval_s) / settings.seconds if settings.seconds else 0.0
+        return min(1.0, max(of_steps, of_time))
 
     @property
     def target(self) -> Target:
         return self.collector.target
 
     def act(self, obs: Array) -> Array:
-        """Today's actor, without noise, in the target's units."""
+        """The current actor, without noise, in the target's units."""
         return self._act(self.learner.actor, obs)
 
     def note_real(self, histories: History) -> None:
@@ -134,7 +138,8 @@ class Training:
         """The policy file of an evaluation such as `kept`: the same bytes, whenever it is made."""
         if "seen" not in evaluated:  # An early checkpoint holds only the weights.
             return self.export(evaluated["actor"])
-        actor, signature = self._actor_with(evaluated["actor"]), self.collector.signature
+        actor = self._actor_with(evaluated["actor"])
+        signature = self.collector.signature
         return export_actor(actor, self.target.name, signature, evaluated["seen"], probes=_probes_of(evaluated))
 
     def holds_kept_policy(self, run: Run) -> bool:
@@ -146,7 +151,8 @@ class Training:
             return False
         if self.kept is None or policy.manifest.target != self.target.name:
             return False
-        stored, kept = read_weights(policy), self._actor_with(self.kept["actor"]).state_dict()
+        stored = read_weights(policy)
+        kept = self._actor_with(self.kept["actor"]).state_dict()
         same_weights = all(name in stored and torch.equal(stored[name], value) for name, value in kept.items())
         return same_weights and _probes_of(self.kept) in (None, policy.manifest.probes)
 
@@ -189,8 +195,11 @@ class Training:
             training.learner.restore(state.pop("learner"))
             training.collector.restore(state["collector"])
             torch.set_rng_state(torch.as_tensor(state["torch_rng"]))
-            training.seconds, training.solved, training.kept = state["seconds"], state["solved"], state["kept"]
-            training._best, training._next_eval = state["best"], state["next_eval"]
+            training.seconds = state["seconds"]
+            training.solved = state["solved"]
+            training.kept = state["kept"]
+            training._best = state["best"]
+            training._next_eval = state["next_eval"]
             training.last = state.get("last")
         except (KeyError, ValueError, RuntimeError) as error:
             raise InputError(f"{run.checkpoint} does not belong to this run: {describe(error)}") from error
@@ -209,24 +218,29 @@ class Training:
         return self.progress >= 1 or (self.solved and not (self.settings.steps or self.settings.seconds))
 
     def _scheduled_evaluation(self, run: Run) -> None:
-        steps, settings = self.collector.steps, self.settings
-        budgeted, self._scored_steps = bool(settings.steps or settings.seconds), 0
+        settings = self.settings
+        steps = self.collector.steps
+        budgeted = bool(settings.steps or settings.seconds)
+        self._scored_steps = 0
         candidate = self._evaluate(run, may_solve=not budgeted)
-        cost = round(self._scored_steps / settings.eval_share) if budgeted else 0
-        self._next_eval = steps + max(settings.eval_every, steps // 10, cost)
+        gap_for_share = round(self._scored_steps / settings.eval_share) if budgeted else 0
+        self._next_eval = steps + max(settings.eval_every, steps // 10, gap_for_share)
         self._best = _better(candidate, self._best)
         self._keep(run, self._best)
 
     def _evaluate(self, run: Run, may_solve: bool) -> State:
-        """Score today's actor, on the same episodes as every other."""
-        began, settings = time.monotonic(), self.settings
+        """Score the current actor, on the same episodes as every other."""
+        settings = self.settings
+        began = time.monotonic()
         visits = Visits(self.target.robot) if self.target.robot else None
         result = self._score(settings.eval_episodes, EVAL_SEED + settings.seed, visits)
         self._eval_s = time.monotonic() - began
         confirmed = False
         if (result.success_rate or 0) >= SOLVED_RATE and may_solve:
-            episodes, seed = CONFIRMING_EPISODES * settings.eval_episodes, EVAL_SEED * 2 + self.collector.steps
-            self.solved = confirmed = (self._score(episodes, seed, visits).success_rate or 0) >= SOLVED_RATE
+            episodes = CONFIRMING_EPISODES * settings.eval_episodes
+            confirmation = self._score(episodes, EVAL_SEED * 2 + self.collector.steps, visits)
+            confirmed = (confirmation.success_rate or 0) >= SOLVED_RATE
+            self.solved = confirmed
         returns = self.collector.returns
         line: dict[str, Any] = {
             "steps": self.collector.steps,

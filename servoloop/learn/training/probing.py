@@ -1,4 +1,4 @@
-"""ProbeSource: gathers the histories from which a training's policy files get their probes."""
+"""Gathers the histories from which a training's policy files get their probes."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -28,7 +28,9 @@ class ProbeSource:
     def simulate(self, target: Target, act: Callable[[Array], Array]) -> History:
         """Where the policy goes in simulation. It is played again only in a new twin, or after many calls."""
         if self._simulated is None or target is not self._simulated_in or self._uses >= SIMULATE_EVERY:
-            self._simulated, self._simulated_in, self._uses = simulated_visits(target, act), target, 0
+            self._simulated = simulated_visits(target, act)
+            self._simulated_in = target
+            self._uses = 0
         self._uses += 1
         return self._simulated
 
