@@ -127,9 +127,14 @@ class Adam:
         first_correction = 1 - BETA1**count
         root_correction = math.sqrt(1 - BETA2**count)
 
-        first_moment.lerp_(gradient, 1 - BETA1)
         squared = torch.mul(gradient, gradient, out=self._scratch)
         second_moment.lerp_(squared, 1 - BETA2)
+        first_moment.lerp_(gradient, 1 - BETA1)
+        if weights is not self.weights:
+            # Other workers step too. With v written first and read last, m holds no gradient that v lacks, which
+            # could make the step huge.
+            first_moment = first_moment.clone()
+
         # Both corrections are folded into the scalars, which saves two passes over the vectors.
         denominator = torch.sqrt(second_moment, out=self._scratch).add_(ONE, alpha=EPSILON * root_correction)
         weights.addcdiv_(first_moment, denominator, value=-self.lr * root_correction / first_correction)
