@@ -25,10 +25,11 @@ def main():
     print("| Seed | Wall s | Outcome | Robot-s | Success before | Success after | Further successes | Their return |")
     for seed, demo in demos.items():
         further = score(find_robot("furuta"), "worn", Path(demo["policy"]), options.episodes)
+        successes = round(further["success_rate"] * options.episodes)
         print(
             f"| {seed} | {demo['wall_s']:.0f} | {demo['outcome']} | {demo['robot_seconds']:.0f} "
             f"| {demo['before']['success_rate']:.0%} | {demo['after']['success_rate']:.0%} "
-            f"| {further['success_rate'] * options.episodes:.0f} of {options.episodes} | {further['return_mean']:.0f} |",
+            f"| {successes} of {options.episodes} | {further['return_mean']:.0f} |",
             flush=True,
         )
 
