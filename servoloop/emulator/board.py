@@ -22,14 +22,17 @@ class Board:
         self.status = Status(0)
         self.outputs = (0,) * len(spec.actuators)
         self.switch_held = False
-        self._faults, self._report = preset.link, report
-        self._watchdog_s = self._fed_s = self._deaf_until_s = 0.0
-        self._decoder, self._unended = FrameDecoder(self.layout), b""
+        self._faults = preset.link
+        self._report = report
+        self._watchdog_s = 0.0
+        self._fed_s = 0.0
+        """When the watchdog was last fed."""
+        self._deaf_until_s = 0.0
+        self._decoder = FrameDecoder(self.layout)
+        self._unended = b""
         self._reboot_after_s = preset.link.reboot_after_s
-        self._per_count, self._per_output = (
-            worth * [-1 if name in preset.reversed else 1 for name in names]
-            for worth, names in ((spec.per_count, spec.sensor_names), (spec.per_output, spec.actuator_names))
-        )
+        self._per_count = spec.per_count * preset.signs(spec.sensor_names)
+        self._per_output = spec.per_output * preset.signs(spec.actuator_names)
         self._first_micros = preset.link.first_micros
         self._first_counts = [preset.link.first_counts.get(name, 0) for name in spec.sensor_names]
 
@@ -40,7 +43,7 @@ class Board:
             if self.spec.episode.reset_by_hand and not self.status & Status.ARMED:
                 rig.hold_by_hand()
             rig.step()
-            if self.switch_held or self.rig.is_due(self._faults.stop_switch_after_s):
+            if self._is_switch_pressed():
                 self.press_stop_switch()
             if self.rig.is_due(self._reboot_after_s):
                 self.reboot()
@@ -54,7 +57,9 @@ class Board:
         """Its clock and its counts start again from zero."""
         self._disarm("reboot", Status(0))
         self.rig.enable_bridges(False)
-        self.status, self._reboot_after_s, self._deaf_until_s = Status(0), None, self.rig.time_s + REBOOT_S
+        self.status = Status(0)
+        self._reboot_after_s = None
+        self._deaf_until_s = self.rig.time_s + REBOOT_S
         self._first_micros = -round(self._deaf_until_s * 1e6)
         self._first_counts = [-int(count) for count in np.rint(self.rig.values() / self._per_count)]
 
@@ -62,12 +67,15 @@ class Board:
         """Take the host's bytes, and yield each reply after the time at which it is sent."""
         *chunks, unended = (self._unended + data).split(b"\0")
         self._unended = unended[:1024]
-        for chunk in chunks if self.rig.time_s >= self._deaf_until_s else ():
+        if self.rig.time_s < self._deaf_until_s:
+            return
+        for chunk in chunks:
             for frame in self._decoder.feed(damaged(chunk + b"\0")):
                 if reply := self.answer(frame):
                     yield time_s, damaged(reply.encode())
 
     def answer(self, frame: Frame) -> Frame | None:
+        """Carry out one request. All but WRITE get a reply."""
         spec = self.spec
         if frame.kind == Kind.HELLO:
             counts = bytes([VERSION, len(spec.sensors), len(spec.actuators)])
@@ -75,16 +83,20 @@ class Board:
         if frame.kind == Kind.WRITE and self.status & Status.ARMED:
             self._fed_s = self.rig.time_s
             self._set_outputs(self.layout.write.unpack(frame.body))
-        elif frame.kind == Kind.ARM and not (self.switch_held or self.rig.is_due(self._faults.stop_switch_after_s)):
+        elif frame.kind == Kind.ARM and not self._is_switch_pressed():
             self._arm(*self.layout.arm.unpack(frame.body))
         elif frame.kind == Kind.DISARM:
             self._disarm("host", Status(0))
         return Frame(Kind.STATE, frame.seq, self._state()) if frame.kind in (Kind.READ, Kind.ARM, Kind.DISARM) else None
 
+    def _is_switch_pressed(self) -> bool:
+        return self.switch_held or self.rig.is_due(self._faults.stop_switch_after_s)
+
     def _arm(self, watchdog_ms: int) -> None:
         self._set_outputs((0,) * len(self.outputs))
         self.status = Status.ARMED
-        self._watchdog_s, self._fed_s = min(max(watchdog_ms, 1), 1000) / 1000, self.rig.time_s
+        self._watchdog_s = min(max(watchdog_ms, 1), 1000) / 1000
+        self._fed_s = self.rig.time_s
         self.rig.enable_bridges(True)
         self.rig.note_arming()
         self._report("armed")

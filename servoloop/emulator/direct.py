@@ -13,7 +13,8 @@ class DirectPlant:
     """Time passes only while the loop sleeps. Once disarmed, its drives are shorted and its servos hold."""
 
     def __init__(self, robot: Robot, preset: Preset) -> None:
-        self._spec, self.rig = robot.spec, Rig(robot, preset)
+        self._spec = robot.spec
+        self.rig = Rig(robot, preset)
         self._armed = False
         self.has_a_hand = robot.spec.episode.reset_by_hand and not robot.spec.positional.all()
         """It holds the robot in its start pose whenever that is disarmed."""

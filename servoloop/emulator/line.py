@@ -29,7 +29,8 @@ def build_line(robot: Robot, preset: Preset, seed: int = 0, report: Callable[[st
 
 class Line:
     def __init__(self, board: Board | Chain, faults: LinkFaults, seed: int = 0) -> None:
-        self.board, self.faults = board, faults
+        self.board = board
+        self.faults = faults
         self.cut = False
         self.host_baud: int | None = board.spec.bus.baud
         self._random = random.Random(seed)
@@ -38,7 +39,11 @@ class Line:
 
     @property
     def next_due_s(self) -> float:
-        return self._replies[0][0] if self._replies else math.inf
+        """When the next bytes reach the host."""
+        if not self._replies:
+            return math.inf
+        due_s, _ = self._replies[0]
+        return due_s
 
     def exchange(self, data: bytes, time_s: float) -> bytes:
         """Take the host's bytes at `time_s` after power-on, and return the robot's that are due."""
@@ -62,7 +67,8 @@ class Line:
                     self._replies.append((due_s + faults.split_ms / 1000, reply[cut:]))
         due = b""
         while self.next_due_s <= time_s:
-            due += self._replies.popleft()[1]
+            _, piece = self._replies.popleft()
+            due += piece
         return due
 
     def _damaged(self, frame: bytes) -> bytes:

@@ -87,6 +87,10 @@ class Preset(Table):
     faults: dict[str, ServoFaults] = Field(default_factory=dict)
     link: LinkFaults = LinkFaults()
 
+    def signs(self, names: tuple[str, ...]) -> list[int]:
+        """−1 for each of these that is reversed, and 1 for the others."""
+        return [-1 if name in self.reversed else 1 for name in names]
+
 
 class PresetFile(Table):
     format: Literal[1]

@@ -31,8 +31,11 @@ class PtyServer:
                 wait_s = min(IDLE_S, max(0.0, started + self.line.next_due_s - time.monotonic()))
                 readable = select.select([self._near], [], [], wait_s)[0]
                 if readable and self.line.faults.baud:
-                    self.line.host_baud = BAUDS.get(termios.tcgetattr(self._far)[5])
-                reply = self.line.exchange(os.read(self._near, 4096) if readable else b"", time.monotonic() - started)
+                    self.line.host_baud = BAUDS.get(termios.tcgetattr(self._far)[tty.OSPEED])
+                request = b""
+                if readable:
+                    request = os.read(self._near, 4096)
+                reply = self.line.exchange(request, time.monotonic() - started)
                 with suppress(BlockingIOError):  # A UART, too, drops what nobody reads.
                     os.write(self._near, reply)
         finally:

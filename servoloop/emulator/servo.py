@@ -7,7 +7,12 @@ from servoloop.hardware.servos.protocol import COUNTS, ServoProtocol
 
 BOOT_S = 0.3
 RECALIBRATE = 128
-LENGTH_ERROR, RANGE_ERROR, LIMIT_ERROR, ACCESS_ERROR, ALERT = 5, 4, 6, 7, 0x80
+"""Written to a Feetech servo's torque register, it makes the present position the middle of the turn."""
+RANGE_ERROR = 4
+LENGTH_ERROR = 5
+LIMIT_ERROR = 6
+ACCESS_ERROR = 7
+ALERT = 0x80
 READ_ONLY = ("model", "position", "speed", "load", "decivolts", "celsius", "faults")
 
 
@@ -22,7 +27,9 @@ class Maker:
 
 MAKERS = {
     "feetech": Maker({"p_gain": 16, "lock": 1, "decivolts": 74}, offset_sign=-1, speed_unit=1.0),
-    "dynamixel": Maker({"p_gain": 800, "reply_delay": 250, "decivolts": 120}, 1, speed_unit=0.229 * COUNTS / 60),
+    "dynamixel": Maker(
+        {"p_gain": 800, "reply_delay": 250, "decivolts": 120}, offset_sign=1, speed_unit=0.229 * COUNTS / 60
+    ),
 }
 
 
@@ -59,7 +66,9 @@ class Servo:
 
     def error(self, code: int = 0) -> int:
         """A reply's error byte."""
-        return self["faults"] if self._is_feetech else code | ALERT * bool(self["faults"])
+        if self._is_feetech:
+            return self["faults"]
+        return code | ALERT if self["faults"] else code
 
     def sense(self, shaft: int, counts_per_s: float, load_share: float) -> None:
         self["position"] = (shaft + self.shift) % COUNTS
@@ -77,15 +86,18 @@ class Servo:
         after = self.memory[:address] + data + self.memory[end:]
         if not self._is_feetech and (refusal := self._refusal(address, end, touched, after)):
             return refusal
-        torque, fired = self["torque"], self["watchdog"] == WATCHDOG_FIRED
+        old_torque = self["torque"]
+        had_fired = self["watchdog"] == WATCHDOG_FIRED
         self.memory = after
         if self._is_feetech and self["torque"] == RECALIBRATE:
             self["offset"] = max((self["offset"] + self["position"]) % COUNTS, 1) - COUNTS // 2
-            self["torque"], self["position"] = torque, COUNTS // 2
+            self["torque"] = old_torque
+            self["position"] = COUNTS // 2
             self["goal"] = self.target = COUNTS // 2
         if "goal" in touched and self._is_feetech:
             self["torque"] = 1
-        if "goal" in touched or (self["torque"] and not torque and not fired):
+        torque_came_on = self["torque"] and not old_torque
+        if "goal" in touched or (torque_came_on and not had_fired):
             limited = self["highest"] > self["lowest"]
             self.target = min(max(self["goal"], self["lowest"]), self["highest"]) if limited else self["goal"]
         if self["faults"]:
@@ -98,7 +110,8 @@ class Servo:
         return units >= 1 and 0 < self["watchdog"] <= units and bool(self["torque"])
 
     def fire_watchdog(self) -> None:
-        self["watchdog"], self.target = WATCHDOG_FIRED, self["position"]
+        self["watchdog"] = WATCHDOG_FIRED
+        self.target = self["position"]
 
     def reboot(self, time_s: float, boot_s: float = BOOT_S) -> None:
         self["torque"] = self["faults"] = 0
@@ -108,6 +121,7 @@ class Servo:
         self.booted_s = time_s + boot_s
 
     def _refusal(self, address: int, end: int, touched: set[str], after: bytearray) -> int:
+        """The error with which a Dynamixel refuses a write that would leave its memory as `after`, or 0."""
         registers = self._protocol.registers
         if any(not address <= registers[name].address <= end - registers[name].size for name in touched):
             return LENGTH_ERROR

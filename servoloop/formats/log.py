@@ -58,6 +58,7 @@ class Log:
             return int(cursor.fetchone()[0])
 
     def steps(self, first: int = 1, most: int = -1) -> Recording:
+        """From the step numbered `first` on: `most` of them, or all."""
         return self._steps("SELECT * FROM steps WHERE step >= ? ORDER BY step LIMIT ?", first, most)
 
     def episode_steps(self, episode: int, most: int) -> Recording:
@@ -71,13 +72,14 @@ class Log:
             yield find_transitions(self.steps(first - reach, PART_ROWS + 1 + min(reach, first - 1)), robot)
 
     def first_step_of(self, episode: int) -> int:
-        """Or of the next episode that has any. With none, the step that will be recorded next."""
+        """The episode's first step, or that of the next that has any. With none, the step to be recorded next."""
         query = """SELECT coalesce(min(step), (SELECT coalesce(max(step), 0) + 1 FROM steps))
                    FROM steps WHERE episode >= ?"""
         with self.query(query, episode) as cursor:
             return int(cursor.fetchone()[0])
 
     def episodes(self, first: int = 1) -> list[Episode]:
+        """Those that ran to their end, from the episode numbered `first` on."""
         query = """SELECT max(policy_version), max(phase), total(reward), max(success) FROM steps
                    WHERE episode >= ? AND phase IN (?, ?) GROUP BY episode HAVING max(ended) IN (?, ?)
                    ORDER BY episode"""
@@ -126,7 +128,8 @@ class Log:
             # Reading a log that was never closed takes scratch files beside it, which a read-only folder refuses.
             if _wal_bytes(path):
                 raise sqlite3.OperationalError(f"{error}. Copy the run to a folder that you can write") from error
-            database, unclosed = _open_for_reading(path, "immutable=1"), True
+            database = _open_for_reading(path, "immutable=1")
+            unclosed = True
         else:
             unclosed = database.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
         if unclosed and not _wal_bytes(path) and path.exists() and not self._warned:

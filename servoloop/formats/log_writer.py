@@ -31,7 +31,8 @@ class LogWriter:
         quoted = ", ".join(map(quote_column, columns))
         self._folder, self._name = FollowedFolder(path.parent), path.name
         self._insert = f"INSERT INTO steps ({quoted}) VALUES ({', '.join('?' * len(columns))})"
-        self._main_is_behind, self._checkpoint_at = True, 0.0
+        self._main_is_behind = True
+        self._checkpoint_at = 0.0
         if path.exists():
             Log(path).require_sound()
         else:
@@ -87,7 +88,9 @@ class LogWriter:
                 snapshot = on_failure.enter_context(closing(sqlite3.connect(address, START_PATIENCE_S, uri=True)))
                 snapshot.execute("PRAGMA user_version").fetchall()  # Only a read opens all of the files.
                 on_failure.pop_all()
-            self._database, self._snapshot, self._opened_at = database, snapshot, path
+            self._database = database
+            self._snapshot = snapshot
+            self._opened_at = path
 
         connect_following_moves(lambda: self._path, connect)
 
@@ -107,4 +110,5 @@ class LogWriter:
         ((_, pages, copied),) = self._database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
         if pages >= WAL_PAGES:
             self._snapshot.rollback()
-        self._main_is_behind, self._checkpoint_at = copied < pages, time.monotonic() + CHECKPOINT_EVERY_S
+        self._main_is_behind = copied < pages
+        self._checkpoint_at = time.monotonic() + CHECKPOINT_EVERY_S

@@ -39,6 +39,8 @@ Command = Literal["train", "deploy", "finetune", "sweep"]
 
 
 class Record(Table):
+    """What `run.json` holds."""
+
     format: Literal[1] = 1
     command: Command
     target: TargetName
@@ -166,7 +168,8 @@ class Run:
         if not os.path.lexists(path):
             return {}
         with suppress(OSError, ValueError):
-            _Result.model_validate(result := json.loads(path.read_bytes()), strict=True)
+            result = json.loads(path.read_bytes())
+            _Result.model_validate(result, strict=True)
             return dict(result)
         self._warn(f"{path} is cut, damaged or unreadable, and is left out.")
         return {}
@@ -177,10 +180,13 @@ class Run:
             data = self.metrics.read_bytes() if self.metrics.exists() else b""
         except OSError as error:
             raise InputError(f"cannot read {self.metrics}: {error.strerror}.") from error
-        lines, damaged = [], b"\0" in data
-        for text in filter(None, data.replace(b"\0", b"\n").split(b"\n")[:-1]):
+        lines = []
+        damaged = b"\0" in data
+        *whole_lines, _unfinished = data.replace(b"\0", b"\n").split(b"\n")
+        for text in filter(None, whole_lines):
             try:
-                _MetricLine.model_validate(line := json.loads(text), strict=True)
+                line = json.loads(text)
+                _MetricLine.model_validate(line, strict=True)
                 lines.append(line)
             except ValueError:
                 damaged = True
@@ -190,9 +196,10 @@ class Run:
 
     @contextmanager
     def locked(self) -> Iterator[int]:
-        """Keep a second command from writing to this run. A helper that inherits the descriptor holds the lock too."""
+        """Keep a second command from writing to this run. A child that inherits the descriptor holds the lock too."""
         require_writable(self.folder)
-        descriptor, give_up_at = os.open(self.folder, os.O_RDONLY), time.monotonic() + LOCK_PATIENCE_S
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        give_up_at = time.monotonic() + LOCK_PATIENCE_S
         try:
             while not _lock(descriptor):
                 if time.monotonic() > give_up_at:
@@ -250,7 +257,9 @@ class Run:
         except (OSError, InputError):  # The run needs nothing from there.
             return
         if changed:
-            names = ", ".join(changed[:MOST_CHANGES_NAMED]) + " and more" * (len(changed) > MOST_CHANGES_NAMED)
+            names = ", ".join(changed[:MOST_CHANGES_NAMED])
+            if len(changed) > MOST_CHANGES_NAMED:
+                names += " and more"
             self._warn(
                 f"the robot folder {origin.folder} has changed since the run copied it: {names}. This command uses the "
                 "run's copy. To use the edits, give that folder as --target to deploy, eval or a new finetune, or "
@@ -276,6 +285,7 @@ def new_folder(out: str | Path | None, label: str) -> Path:
 
 
 def resumable(out: str | Path | None, command: Command, target: Target | None = None) -> Run:
+    """The run at `out`, if `command` may resume it."""
     if out is None:
         raise InputError("--resume needs --out, to name the run that it continues.")
     run = Run.open(Path(out))

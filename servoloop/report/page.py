@@ -25,25 +25,31 @@ from servoloop.sysid.windows import replay_recording
 MOST_DETAILED = 6
 """Runs past this many are in the tables and the curves only, which keeps the page small."""
 FILM_BYTES = 5_000_000
+BASE64_GROWTH = 4 / 3
 MOST_VERSIONS = 50
 TRACE_STEPS = 1_500
 BUDGET_KEYS = {"seed", "steps", "seconds", "threads", "device"}
 
 
 def build_page(runs: Sequence[Run]) -> str:
+    """One HTML page for these runs, with its figures and films inside it."""
     episodes = {str(run.folder): _episodes(run) for run in runs if run.log.exists()}
     groups = _curve_groups(runs)
     # Robots' own runs come first, and of the trained ones a single film is enough.
-    detailed = [run for run in runs if run.log.exists()] or [run for run in runs if run.policy.exists()][:1]
-    sections, room = [], FILM_BYTES
+    recorded = [run for run in runs if run.log.exists()]
+    trained = [run for run in runs if run.policy.exists()]
+    detailed = recorded or trained[:1]
+    sections = []
+    film_bytes_left = FILM_BYTES
     for run in detailed[-MOST_DETAILED:]:
-        sections.append(_section(run, room))
-        room -= len(sections[-1].get("film", ""))
+        sections.append(_run_section(run, film_bytes_left))
+        film_bytes_left -= len(sections[-1].get("film", ""))
     played = {name: each for name, each in episodes.items() if each}
+    summaries = {name: summarise(each) for name, each in episodes.items()}
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     templates.filters["figure"] = lambda value, form=".1f": "–" if value is None else format(value, form)
     return templates.get_template("page.html.j2").render(
-        rows=[_row(run, summarise(episodes[name]) if (name := str(run.folder)) in episodes else {}) for run in runs],
+        rows=[_table_row(run, summaries.get(str(run.folder), {})) for run in runs],
         rankings={str(run.folder): ranking for run in runs if (ranking := run.result().get("ranking"))},
         curves=plots.learning_curves(groups) if groups else None,
         returns=plots.episode_returns(played) if played else None,
@@ -57,13 +63,14 @@ def _episodes(run: Run) -> list[Episode]:
     return log.episodes()
 
 
-def _row(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
+def _table_row(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
     blank = dict.fromkeys(("steps", "episodes", "return_mean", "success_rate", "error"))
     described = {"name": str(run.folder), "command": run.record.command, "target": run.record.target.name}
     return blank | run.result() | summary | described | {"settings": run.record.settings}
 
 
 def _curve_groups(runs: Sequence[Run]) -> dict[str, list[list[dict[str, Any]]]]:
+    """The metrics of runs that differ only in BUDGET_KEYS, under a label that says what sets each group apart."""
     by_settings = defaultdict(list)
     for run in runs:
         if lines := run.metric_lines():
@@ -78,27 +85,28 @@ def _curve_groups(runs: Sequence[Run]) -> dict[str, list[list[dict[str, Any]]]]:
     return groups
 
 
-def _section(run: Run, room: int) -> dict[str, Any]:
+def _run_section(run: Run, film_bytes_left: int) -> dict[str, Any]:
     section: dict[str, Any] = {"name": str(run.folder), "recorded": run.log.exists()}
-    target, log = run.target(), Log(run.log) if run.log.exists() else None
-    last = last_acting_episode(log) if log else None
+    target = run.target()
+    log = Log(run.log) if run.log.exists() else None
+    last_episode = last_acting_episode(log) if log else None
     if log and target.robot and log.count():
-        section |= _from_log(run, target.robot, log, last)
+        section |= _log_figures(run, target.robot, log, last_episode)
     with tempfile.TemporaryDirectory() as folder:
         film = Path(folder, "film.gif")
         try:
-            if log and target.robot and last:
-                film_recording(target.robot, log.path, last, film)
+            if log and target.robot and last_episode:
+                film_recording(target.robot, log.path, last_episode, film)
             elif not log:
                 film_policy(target, run.policy, 0, film)
         except InputError as error:
             section["no_film"] = str(error)
-        if film.exists() and film.stat().st_size * 4 / 3 < room:
+        if film.exists() and film.stat().st_size * BASE64_GROWTH < film_bytes_left:
             section["film"] = plots.embed(film.read_bytes(), "gif")
     return section
 
 
-def _from_log(run: Run, robot: Robot, log: Log, last: int | None) -> dict[str, Any]:
+def _log_figures(run: Run, robot: Robot, log: Log, last_episode: int | None) -> dict[str, Any]:
     by_version = defaultdict(list)
     for episode in log.episodes():
         by_version[episode.version, episode.phase].append(episode)
@@ -108,8 +116,9 @@ def _from_log(run: Run, robot: Robot, log: Log, last: int | None) -> dict[str, A
         "guard": guard_events(log, robot.spec),
         "versions": versions[-MOST_VERSIONS:],
     }
-    steps, replays = log.episode_steps(last, TRACE_STEPS) if last else log.steps(most=TRACE_STEPS), {}
-    if last and (robot.folder / robot.spec.simulation.model).exists() and not unidentifiable(robot):
+    steps = log.episode_steps(last_episode, TRACE_STEPS) if last_episode else log.steps(most=TRACE_STEPS)
+    replays = {}
+    if last_episode and (robot.folder / robot.spec.simulation.model).exists() and not unidentifiable(robot):
         replays["model"] = replay_recording(replace(robot, twin=None), steps)
         if run.fit.exists():
             replays["twin"] = replay_recording(replace(robot, twin=load_twin(run.fit)), steps)

@@ -16,6 +16,7 @@ from servoloop.sysid.windows import Replayed
 
 WIDTH = 10.0
 MOST_TRACES = 8
+COMMAND_COLOURS = {"proposed": "C1", "applied": "C0"}
 
 
 def embed(data: bytes, kind: str) -> str:
@@ -44,7 +45,8 @@ def episode_returns(runs: dict[str, list[Episode]]) -> str:
     figure, (panel,) = _panels(1, 1, 2.8)
     first = 1
     for colour, (label, episodes) in enumerate(runs.items()):
-        places, returns = first + np.arange(len(episodes)), np.array([each.total_reward for each in episodes])
+        places = first + np.arange(len(episodes))
+        returns = np.array([each.total_reward for each in episodes])
         panel.plot(places, returns, color=f"C{colour}", linewidth=1, label=_text(label))
         fills = np.array([f"C{colour}" if each.success else "white" for each in episodes])
         for phase, marker in ((Phase.POLICY, "o"), (Phase.EXPLORE, "^")):
@@ -60,28 +62,26 @@ def episode_returns(runs: dict[str, list[Episode]]) -> str:
 
 
 def traces(robot: Robot, steps: Recording, replays: dict[str, Replayed]) -> str:
-    spec, times = robot.spec, steps.column("time_s").astype(float)
-    sensors, actuators = spec.sensors[:MOST_TRACES], spec.actuators[: MOST_TRACES // 2]
+    """One panel for each sensor, with the simulator's replays over it, and then one for each actuator."""
+    times = steps.column("time_s").astype(float)
+    start_s = times[0]
+    sensors = robot.spec.sensors[:MOST_TRACES]
+    actuators = robot.spec.actuators[: MOST_TRACES // 2]
     figure, axes = _panels(len(sensors) + len(actuators), 1, 1.4)
     for panel, sensor in zip(axes, sensors, strict=False):
-        panel.plot(
-            times - times[0], steps.column(f"value.{sensor.name}").astype(float), "k", linewidth=1.6, label="robot"
-        )
-        for colour, (label, replayed) in enumerate(replays.items()):
+        measured = steps.column(f"value.{sensor.name}").astype(float)
+        panel.plot(times - start_s, measured, "k", linewidth=1.6, label="robot")
+        for index, (label, replayed) in enumerate(replays.items()):
             if sensor.name in replayed.values:
-                panel.plot(
-                    replayed.times - times[0], replayed.values[sensor.name], f"C{3 - colour}", linewidth=1, label=label
-                )
+                simulated = replayed.values[sensor.name]
+                panel.plot(replayed.times - start_s, simulated, f"C{3 - index}", linewidth=1, label=label)
         panel.set_ylabel(_text(f"{sensor.name}\n{sensor.unit}"), fontsize=8)
     for panel, actuator in zip(axes[len(sensors) :], actuators, strict=True):
-        for field, shade in (("proposed", "C1"), ("applied", "C0"))[actuator.mode == "position" :]:
-            panel.plot(
-                times - times[0],
-                steps.column(f"{field}.{actuator.name}").astype(float),
-                shade,
-                linewidth=1,
-                label=field,
-            )
+        # A servo's action is a speed and its command a goal, so they cannot share an axis.
+        fields = ["applied"] if actuator.mode == "position" else ["proposed", "applied"]
+        for field in fields:
+            commands = steps.column(f"{field}.{actuator.name}").astype(float)
+            panel.plot(times - start_s, commands, COMMAND_COLOURS[field], linewidth=1, label=field)
         panel.set_ylabel(_text(f"{actuator.name}\ncommand"), fontsize=8)
     for panel in (axes[0], axes[len(sensors)]):
         panel.legend(fontsize=8, ncols=3, loc="upper right")
@@ -90,6 +90,7 @@ def traces(robot: Robot, steps: Recording, replays: dict[str, Replayed]) -> str:
 
 
 def lateness(counts: Sequence[tuple[float, int]]) -> str:
+    """A histogram, from pairs of microseconds and numbers of ticks."""
     figure, (panel,) = _panels(1, 1, 2.2)
     values, weights = np.array(counts).T
     panel.hist(values, np.geomspace(1, max(1e4, values.max() * 1.1), 50), weights=weights, log=True)

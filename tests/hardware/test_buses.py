@@ -7,9 +7,12 @@ import pytest
 
 from servoloop import workflows
 from servoloop.core.errors import InputError
+from servoloop.core.spec import SERVO_BUSES
 from servoloop.emulator.line import build_line
 from servoloop.emulator.preset import Preset
-from servoloop.hardware.buses import open_plant
+from servoloop.emulator.servo import MAKERS
+from servoloop.hardware.buses import BUILT_IN, open_plant
+from servoloop.hardware.servos.bus import PROTOCOLS
 from servoloop.robots import find_robot
 from tests.support.commands import edit
 
@@ -61,3 +64,8 @@ def test_an_unknown_or_broken_bus_is_bad_input(folder, kind, words):
     edit(folder / "robot.toml", 'kind = "link"', f'kind = "{kind}"')
     with pytest.raises(InputError, match=words):
         open_plant(find_robot(folder).spec, None, None)
+
+
+def test_every_list_of_servo_buses_agrees_with_the_table():
+    in_table = {kind for kind, bus in BUILT_IN.items() if bus.has_servos}
+    assert in_table == set(SERVO_BUSES) == set(PROTOCOLS) == set(MAKERS)

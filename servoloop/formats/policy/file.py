@@ -97,8 +97,8 @@ class Policy:
 
     def explore(self, obs: Array, noise: Array) -> Array:
         """A draw from the policy's own distribution, given standard normal `noise`."""
-        centre, spread = self._session.run(["centre", "spread"], {"obs": obs})
-        return self.manifest.signature.from_unit(np.tanh(centre + spread * noise))
+        mean, std = self._session.run(["centre", "spread"], {"obs": obs})  # Their names in the file.
+        return self.manifest.signature.from_unit(np.tanh(mean + std * noise))
 
     def _reproduces_examples(self) -> bool:
         manifest = self.manifest

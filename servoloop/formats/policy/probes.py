@@ -121,7 +121,8 @@ def _tolerance(robot: Robot, histories: History, obs: Array) -> Array:
     Readings are whole counts, so they often lie exactly on a jump of `observe`: an angle that wraps at π, or a
     threshold. Another processor may land on the other side. Such places are found by moving the readings a hair.
     """
-    rng, moved_by = np.random.default_rng(0), np.zeros_like(obs)
+    rng = np.random.default_rng(0)
+    moved_by = np.zeros_like(obs)
     arrays = [getattr(histories, name) for name in ARRAYS]
     for _ in range(ROUNDING_TRIALS):
         shifts = [ROUNDING * robot.spec.period_s * rng.uniform(-1, 1, histories.times.shape)]

@@ -45,11 +45,12 @@ def sensor_ends(spec: RobotSpec) -> list[list[float]]:
 
 class _Ranges:
     def __init__(self, robot: Robot) -> None:
-        self._spec, self._task, self._rng = robot.spec, robot.task, np.random.default_rng(0)
-        spec = robot.spec
+        self._spec = spec = robot.spec
+        self._task = robot.task
+        self._rng = np.random.default_rng(0)
         self._sensor_ends = sensor_ends(spec)
         self._lowest, self._highest = np.array([(ends[0], ends[-1]) for ends in self._sensor_ends]).T
-        self._least, self._most = np.array([(each.min, each.max) for each in spec.actuators]).T
+        self._min_commands, self._max_commands = np.array([(each.min, each.max) for each in spec.actuators]).T
         self._fastest = FASTEST_SWEEPS_PER_S * (self._highest - self._lowest)
         self._fastest[np.array(spec.driven)[spec.positional]] = spec.high[spec.positional]
         self._goals = robot.task.draw_goals(self._rng, GOAL_DRAWS)
@@ -60,17 +61,21 @@ class _Ranges:
         before_s = self._spec.period_s * np.arange(1 - self._spec.episode.history, 1)
         for sensor, ends in enumerate(self._sensor_ends):
             for end in ends:
-                parts.append(part := self.anywhere(2))
+                part = self.anywhere(2)
+                parts.append(part)
                 part.values[:, :, sensor] = end
             for speed in (-self._fastest[sensor], self._fastest[sensor]):
-                parts.append(part := self.anywhere(2))
+                part = self.anywhere(2)
+                parts.append(part)
                 part.values[:, :, sensor] = part.values[:, -1:, sensor] + speed * before_s
-        for actuator, commands in enumerate(zip(self._least, self._most, strict=True)):
+        for actuator, commands in enumerate(zip(self._min_commands, self._max_commands, strict=True)):
             for end in commands:
-                parts.append(part := self.anywhere(2))
+                part = self.anywhere(2)
+                parts.append(part)
                 part.commands[0, :, actuator] = part.commands[1, -1, actuator] = end
         for draw in (*self._goals.argmin(axis=0), *self._goals.argmax(axis=0)):
-            parts.append(part := self.anywhere(2))
+            part = self.anywhere(2)
+            parts.append(part)
             part.goal[:] = self._goals[draw]
         return History.joined(parts)
 
@@ -80,19 +85,23 @@ class _Ranges:
 
     def near_target(self, count: int) -> History:
         """Poses climb the reward at random, each for its own number of steps, and so end at all distances."""
-        rng, start = self._rng, self.anywhere(count)
-        poses, goal, steps = start.values[:, -1].copy(), start.goal, rng.integers(CLIMB_STEPS, size=count)
-        merit = self._merit(poses, goal)
+        rng = self._rng
+        start = self.anywhere(count)
+        poses = start.values[:, -1].copy()
+        goal = start.goal
+        steps = rng.integers(CLIMB_STEPS, size=count)
+        scores = self._score(poses, goal)
         for step in range(CLIMB_STEPS):
             sizes = (self._highest - self._lowest) * 10 ** rng.uniform(-3, -0.5, (count, 1))
-            moves = sizes * rng.standard_normal(poses.shape) * (rng.random(poses.shape) < 0.5)
+            moves = sizes * rng.standard_normal(poses.shape)
+            moves[rng.random(poses.shape) >= 0.5] = 0.0  # About half of the joints stay.
             tried = np.clip(poses + moves, self._lowest, self._highest)
-            tried_merit = self._merit(tried, goal)
-            better = (tried_merit > merit) & (step <= 2 * steps)
-            poses[better], merit[better] = tried[better], tried_merit[better]
+            tried_scores = self._score(tried, goal)
+            better = (tried_scores > scores) & (step <= 2 * steps)
+            poses[better], scores[better] = tried[better], tried_scores[better]
         return self._moving(poses, goal, 10 ** rng.uniform(-4, -1, count))
 
-    def _merit(self, poses: Array, goal: Array) -> Array:
+    def _score(self, poses: Array, goal: Array) -> Array:
         """Being on target ranks before any reward."""
         history = self._at_rest(poses, goal)
         reward, on_target = (self._task.where_defined(name, history) for name in ("reward", "on_target"))
@@ -104,10 +113,11 @@ class _Ranges:
         history.commands[:] = (poses[:, self._spec.driven] * self._spec.positional)[:, None]
         return history
 
-    def _moving(self, poses: Array, goal: Array, vigour: Array) -> History:
-        """Histories that end in these poses. `vigour` is each one's share of the full speeds and commands."""
-        spec, rng, history = self._spec, self._rng, self._at_rest(poses, goal)
-        share = vigour[:, None, None]
+    def _moving(self, poses: Array, goal: Array, intensity: Array) -> History:
+        """Histories that end in these poses. `intensity` is each one's share of the full speeds and commands."""
+        spec, rng = self._spec, self._rng
+        history = self._at_rest(poses, goal)
+        share = intensity[:, None, None]
         speeds = share * self._fastest * rng.uniform(-1, 1, history.values.shape)
         speeds[:, 0] = 0
         # The newest tick comes last, so the way travelled is summed from the end.
@@ -115,7 +125,7 @@ class _Ranges:
         history.values[:] = np.clip(history.values - travelled, self._lowest, self._highest)
         reach = np.array([each.max_lead or each.max - each.min for each in spec.actuators])
         commands = history.commands + share * reach * rng.uniform(-1, 1, history.commands.shape)
-        history.commands[:] = np.clip(commands, self._least, self._most)
+        history.commands[:] = np.clip(commands, self._min_commands, self._max_commands)
         return history
 
     def _within(self, low: Array, high: Array, count: int) -> Array:

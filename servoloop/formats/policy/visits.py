@@ -22,7 +22,8 @@ class Visits:
         spec = robot.spec
         width = spec.episode.history * (1 + len(spec.sensors) + len(spec.actuators)) + len(robot.task.observations)
         self._off_target_rows = int(np.clip(SAMPLE_NUMBERS // width, FEWEST_ROWS, MOST_ROWS))
-        self._most_waiting, self._waiting = WAITING_NUMBERS // width, 0
+        self._most_waiting = WAITING_NUMBERS // width
+        self._waiting = 0
         self._parts = [History.empty(spec, 0, len(robot.task.goals))]
         # Each history draws a ticket, and the lowest stay. The sample is then even, however often it is thinned.
         self._tickets = [np.zeros(0)]
@@ -41,7 +42,9 @@ class Visits:
         return self._parts[0]
 
     def _thin(self) -> None:
-        task, histories, tickets = self._robot.task, History.joined(self._parts), np.concatenate(self._tickets)
+        task = self._robot.task
+        histories = History.joined(self._parts)
+        tickets = np.concatenate(self._tickets)
         newest = (histories.values[:, -1], histories.commands[:, -1], histories.goal)
         computed = (task.where_defined(name, histories) for name in ("observe", "reward"))
         features = np.nan_to_num(np.column_stack([*newest, *computed]))
@@ -52,4 +55,6 @@ class Visits:
                 chosen.append(rows[np.argsort(tickets[rows])[:count]])
                 chosen += [rows[features[rows].argmin(axis=0)], rows[features[rows].argmax(axis=0)]]
         kept = np.unique(np.concatenate(chosen))
-        self._parts, self._tickets, self._waiting = [histories[kept]], [tickets[kept]], 0
+        self._parts = [histories[kept]]
+        self._tickets = [tickets[kept]]
+        self._waiting = 0

@@ -9,8 +9,9 @@ from pydantic import Field, Strict, model_validator
 
 from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
-from servoloop.core.spec import SERVO_BUSES, RobotSpec
+from servoloop.core.spec import RobotSpec
 from servoloop.core.validation import Table, Whole, validate
+from servoloop.hardware.servos.bus import PROTOCOLS
 from servoloop.hardware.servos.protocol import COUNTS
 
 FORMAT = 1
@@ -66,7 +67,7 @@ class Calibration(Table):
     @classmethod
     def neutral(cls, spec: RobotSpec) -> "Calibration":
         """A build that is just as the robot file says."""
-        if spec.bus.kind not in SERVO_BUSES:
+        if spec.bus.kind not in PROTOCOLS:
             sensors, actuators = (dict.fromkeys(each, Direction()) for each in (spec.sensor_names, spec.actuator_names))
             return cls(robot=spec.name, sensors=sensors, actuators=actuators)
         zeros = [spec.sensors[index].zero_count for index in spec.driven]
@@ -101,7 +102,9 @@ def find_calibration(robot: Robot, given: str | Path | None) -> Calibration | No
 
 
 def load_calibration(spec: RobotSpec, path: Path) -> Calibration:
-    data, neutral = _read(path), Calibration.neutral(spec)
+    """Read a file of ours or of LeRobot's, and refuse one that is for another robot."""
+    data = _read(path)
+    neutral = Calibration.neutral(spec)
     if "format" not in data:
         _require_names(path, "joints", data, neutral.joints)
         data = _from_lerobot(spec, validate(LeRobotFile, {"joints": data}, str(path)))
@@ -124,8 +127,7 @@ def _from_lerobot(spec: RobotSpec, file: LeRobotFile) -> dict[str, Any]:
     joints = {}
     for actuator, per_count in zip(spec.actuators, spec.per_output, strict=True):
         joint = file.joints[actuator.name]
-        # A Dynamixel keeps its drive mode in a register, and has applied it already.
-        sign = -1 if joint.drive_mode and spec.bus.kind == "feetech" else 1
+        sign = -1 if joint.drive_mode and not PROTOCOLS[spec.bus.kind].applies_drive_mode else 1
         # LeRobot's angles are zero in the middle of the range. Its gripper has no angle, only a share of the range.
         middle = (actuator.min + actuator.max) / 2 if actuator.name == "gripper" else 0.0
         joints[actuator.name] = {

@@ -14,13 +14,13 @@ from servoloop.hardware.link.plant import LinkPlant
 from servoloop.hardware.servos.bus import PROTOCOLS, ServoBus
 from servoloop.hardware.servos.protocol import COUNTS
 from servoloop.hardware.servos.stop import release
-from servoloop.hardware.servos.survey import labels, problems, survey
+from servoloop.hardware.servos.survey import problems, servo_labels, survey
 from servoloop.hardware.wire import Wire
 from servoloop.system.clock import Clock
 
 TRIES = 3
 TURNED_RAD, SLID_COUNTS = 0.5, 50
-SPAN_SHARES = (0.8, 1.6)
+LEAST_SPAN_SHARE, MOST_SPAN_SHARE = 0.8, 1.6
 """Of the robot file's range, which stays inside the joint's stops."""
 OFF_CENTRE = 0.02
 READ_S = 0.2
@@ -41,16 +41,21 @@ class Guide:
     ) -> None:
         """With no `ask` there is no operator, and only what motors can do alone is done, through `watch(plant)`."""
         self._watch = watch
-        self._spec, self._wire, self._clock, self._check, self._ask = spec, wire, clock, check, ask
+        self._spec = spec
+        self._wire = wire
+        self._clock = clock
+        self._check = check
+        self._ask = ask
         self.notes: list[str] = []
         self.problems: list[str] = []
 
     def run(self) -> Calibration | None:
         """None if there were problems."""
-        calibration = self._servos() if bus_type(self._spec.bus.kind).has_servos else self._link()
+        procedure = self._calibrate_servos if bus_type(self._spec.bus.kind).has_servos else self._calibrate_board
+        calibration = procedure()
         return None if self.problems else calibration
 
-    def _servos(self) -> Calibration | None:
+    def _calibrate_servos(self) -> Calibration | None:
         spec, ask = self._spec, self._ask
         bus = ServoBus(PROTOCOLS[spec.bus.kind], self._wire, self._clock, spec.bus.baud)
         seen = survey(spec, bus, self._check)
@@ -62,36 +67,42 @@ class Guide:
         if any(values["torque"] for values in seen.found.values()):
             ask("The arm is about to go limp. Take its weight", lambda: None)
             if stuck := release(bus, list(seen.found)):
-                raise PlantFault(f"{labels(spec)[stuck[0]]} will not turn its torque off")
+                raise PlantFault(f"{servo_labels(spec)[stuck[0]]} will not turn its torque off")
         joints = {}
         for actuator, per_count in zip(spec.actuators, spec.per_output.tolist(), strict=True):
-            if joint := self._servo(ask, bus, actuator, per_count, seen.found[actuator.id or 0]["offset"]):
+            if joint := self._calibrate_servo(ask, bus, actuator, per_count, seen.found[actuator.id or 0]["offset"]):
                 joints[actuator.name] = joint
         return Calibration(robot=spec.name, joints=joints)
 
-    def _servo(
+    def _calibrate_servo(
         self, ask: Ask, bus: ServoBus, actuator: Actuator, per_count: float, offset: int
     ) -> ServoCalibration | None:
         """The middle of the way from stop to stop is the middle of the robot file's range."""
-        servo, name, track = actuator.id or 0, actuator.name, list[int]()
+        servo, name = actuator.id or 0, actuator.name
+        count: int | None = None
 
         def follow() -> None:
+            """Bring `count` up to date. It goes on past the end of the turn, so that a crossing shows."""
+            nonlocal count
             if not (states := bus.states([servo], self._clock.now() + READ_S)):
-                raise PlantFault(f"{labels(self._spec)[servo]} went silent")
+                raise PlantFault(f"{servo_labels(self._spec)[servo]} went silent")
             position = states[servo]["position"]
-            # Counts go on past the end of the turn, so that a crossing shows.
-            track[:] = [track[0] + round(math.remainder(position - track[0], COUNTS)) if track else position]
+            count = position if count is None else count + round(math.remainder(position - count, COUNTS))
+
+        def count_now() -> int:
+            follow()
+            assert count is not None
+            return count
 
         remark = ""
         for _ in range(TRIES):
             ask(f'{remark}Move "{name}" to its negative end, near {actuator.min:+.2f} {actuator.unit}', lambda: None)
-            track.clear()
-            follow()
-            low = track[0]
+            count = None
+            low = count_now()
             ask(f'Move "{name}" to its positive end, near {actuator.max:+.2f} {actuator.unit}', follow)
-            follow()
-            high, span = track[0], abs((track[0] - low) * per_count)
-            if SPAN_SHARES[0] <= span / (actuator.max - actuator.min) <= SPAN_SHARES[1]:
+            high = count_now()
+            span = abs((high - low) * per_count)
+            if LEAST_SPAN_SHARE <= span / (actuator.max - actuator.min) <= MOST_SPAN_SHARE:
                 break
             remark = f'"{name}" moved {span:.2f} {actuator.unit}, not about {actuator.max - actuator.min:.2f}. '
         else:
@@ -105,10 +116,10 @@ class Guide:
             return None
         sign = sign_of((high - low) * per_count)
         zero = round((low + high) / 2 - sign * (actuator.min + actuator.max) / 2 / per_count)
-        ends = (min(low, high), max(low, high))
-        return ServoCalibration(id=servo, sign=sign, offset=offset, zero_count=zero, range=ends)
+        count_range = (min(low, high), max(low, high))
+        return ServoCalibration(id=servo, sign=sign, offset=offset, zero_count=zero, range=count_range)
 
-    def _link(self) -> Calibration | None:
+    def _calibrate_board(self) -> Calibration | None:
         spec, build = self._spec, Calibration.neutral(self._spec)
         plant = LinkPlant(spec, self._wire, self._clock, self._check)
         self.notes += plant.notes
@@ -116,7 +127,9 @@ class Guide:
         if self._ask is None:
             self.notes.append("with nobody to turn them, the encoders' signs are taken from the robot file")
         else:
-            build.sensors.update({spec.sensor_names[i]: self._encoder(self._ask, plant, i) for i in spec.encoders})
+            build.sensors.update(
+                {spec.sensor_names[i]: self._encoder_direction(self._ask, plant, i) for i in spec.encoders}
+            )
             if self.problems:
                 return None
             self._ask("The motors are about to move. Let go, and stand clear", plant.read)
@@ -130,16 +143,21 @@ class Guide:
             if actuator.travel:
                 plant.calibrate(build)
                 reading = Homing(spec, index, driven, self._clock, self._check).centre()
-                if abs(reading) > OFF_CENTRE * (actuator.travel.stops[1] - actuator.travel.stops[0]):
+                low, high = actuator.travel.stops
+                if abs(reading) > OFF_CENTRE * (high - low):
                     self.notes.append(
                         f'"{actuator.sensor}" is centred, and reads {reading:+.2f} until the board resets'
                     )
         return build
 
-    def _encoder(self, ask: Ask, plant: Plant, index: int) -> Direction:
+    def _encoder_direction(self, ask: Ask, plant: Plant, index: int) -> Direction:
         sensor = self._spec.sensors[index]
-        how, enough = ("Turn", TURNED_RAD) if sensor.unit == "rad" else ("Slide", SLID_COUNTS * sensor.count_worth)
-        far = "about a quarter turn" if sensor.unit == "rad" else "well along"
+        if sensor.unit == "rad":
+            how, far = "Turn", "about a quarter turn"
+            enough = TURNED_RAD
+        else:
+            how, far = "Slide", "well along"
+            enough = SLID_COUNTS * sensor.count_worth
 
         def value() -> float:
             while (readings := plant.read()) is None:

@@ -40,10 +40,20 @@ class Frame(NamedTuple):
         return bytes(cobs.encode(content + struct.pack("<H", crc_hqx(content, 0xFFFF)))) + b"\0"
 
 
+class BoardState(NamedTuple):
+    """The body of a STATE frame."""
+
+    micros: int
+    status: int
+    counts: list[int]
+    outputs: list[int]
+
+
 class Layout:
     """The bodies of ARM, WRITE and STATE, for a board with so many sensors and actuators."""
 
     def __init__(self, sensors: int, actuators: int) -> None:
+        self._sensors = sensors
         self.arm = struct.Struct("<H")
         self.write = struct.Struct(f"<{actuators}h")
         self.state = struct.Struct(f"<IB{sensors}i{actuators}h")
@@ -56,7 +66,12 @@ class Layout:
         }
         self._sizes |= dict.fromkeys((Kind.HELLO, Kind.READ, Kind.DISARM), 0)
 
+    def unpack_state(self, body: bytes) -> BoardState:
+        micros, status, *channels = self.state.unpack(body)
+        return BoardState(micros, status, counts=channels[: self._sensors], outputs=channels[self._sensors :])
+
     def fits(self, frame: Frame) -> bool:
+        """Whether the frame's body has the size that its kind should."""
         return len(frame.body) >= 3 if frame.kind == Kind.INFO else len(frame.body) == self._sizes.get(frame.kind)
 
 
@@ -78,9 +93,10 @@ def _decode(chunk: bytes) -> Frame | None:
         raw = cobs.decode(chunk)
     except cobs.DecodeError:
         return None
-    if not 4 <= len(raw) <= MAX_FRAME or crc_hqx(raw[:-2], 0xFFFF) != int.from_bytes(raw[-2:], "little"):
+    content, crc = raw[:-2], int.from_bytes(raw[-2:], "little")
+    if not 4 <= len(raw) <= MAX_FRAME or crc_hqx(content, 0xFFFF) != crc:
         return None
-    return Frame(raw[0], raw[1], raw[2:-2])
+    return Frame(kind=content[0], seq=content[1], body=content[2:])
 
 
 def wrapped(value: int) -> int:

@@ -10,7 +10,17 @@ from servoloop.core.errors import InputError
 from servoloop.core.plant import PlantFault, Readings
 from servoloop.core.spec import RobotSpec
 from servoloop.hardware.calibration.file import Calibration
-from servoloop.hardware.link.frames import FRAMING, VERSION, Frame, FrameDecoder, Kind, Layout, Status, wrapped
+from servoloop.hardware.link.frames import (
+    FRAMING,
+    VERSION,
+    BoardState,
+    Frame,
+    FrameDecoder,
+    Kind,
+    Layout,
+    Status,
+    wrapped,
+)
 from servoloop.hardware.silence import Silence
 from servoloop.hardware.wire import BITS_PER_BYTE, TURNAROUND_S, Wire
 from servoloop.system.clock import Clock
@@ -18,6 +28,7 @@ from servoloop.system.clock import Clock
 HELLO_S = 3.0
 HELLO_EVERY_S = 0.1
 CONFIRM_S = 0.06
+ARM_TRIES = 5
 HALF_WRAP_S = 2000.0
 """After a longer pause, the board's clock may have wrapped too far to tell whether it restarted."""
 CAUSES = {Status.STOP_SWITCH: "the stop switch was pressed", Status.WATCHDOG: "the board's watchdog fired"}
@@ -28,6 +39,8 @@ class SilentPort(InputError):
 
 
 class LinkPlant:
+    """A board that drives motors. A tick is one READ, answered by a STATE, and one WRITE."""
+
     def __init__(
         self,
         spec: RobotSpec,
@@ -41,7 +54,9 @@ class LinkPlant:
 
         Given another process's `handover`, carry on with the board as it is instead. An empty one serves to disarm.
         """
-        self._spec, self._wire, self._clock = spec, wire, clock
+        self._spec = spec
+        self._wire = wire
+        self._clock = clock
         self._layout = Layout(len(spec.sensors), len(spec.actuators))
         self._decoder = FrameDecoder(self._layout)
         self.wire_s = BITS_PER_BYTE * self._layout.read_bytes / spec.bus.baud
@@ -51,7 +66,10 @@ class LinkPlant:
         self._armed = False
         self._silence = Silence(clock, spec.period_s)
         self.calibrate(calibration or Calibration.neutral(spec))
-        self._time_s, self._zero, self._forgiven = 0.0, np.zeros(len(spec.sensors)), 0
+        self._time_s = 0.0
+        self._zero = np.zeros(len(spec.sensors))
+        self._old_status = 0
+        """Fault bits from before this run. They are notes, not faults, and the first ARM clears them."""
         self.notes: list[str] = []
         if handover is None:
             self._connect(check)
@@ -67,31 +85,34 @@ class LinkPlant:
         reply = self._ask(Kind.READ, self._silence.deadline())
         if reply is None:
             if self._silence.is_too_long():
-                raise self._silent()
+                raise self._silence_fault()
             return None
         self._silence.heard()
-        micros, status, *rest = self._layout.state.unpack(reply.body)
-        self._require_same_boot(micros)
-        self._require_sound(status)
-        if self._armed and not status & Status.ARMED:
+        state = self._layout.unpack_state(reply.body)
+        self._require_same_boot(state.micros)
+        self._require_no_fault(state.status)
+        if self._armed and not state.status & Status.ARMED:
             raise PlantFault("the board disarmed itself unasked. Did it reset?")
-        return self._readings(micros, rest)
+        return self._readings(state)
 
     def write(self, commands: Array) -> None:
-        body = self._layout.write.pack(*(self._signs * self._spec.to_outputs(commands[0])).tolist())
+        outputs = self._signs * self._spec.to_outputs(commands[0])
+        body = self._layout.write.pack(*outputs.tolist())
         self._wire.send(self._frame(Kind.WRITE, body).encode())
 
     def arm(self) -> None:
         """ARM clears the fault bits, so it is never repeated blindly: each one follows a READ that shows none."""
-        for _ in range(5):
-            micros, status, *_ = self._confirmed(Kind.READ)
-            self._require_same_boot(micros)
-            self._require_sound(status)
+        for _ in range(ARM_TRIES):
+            before = self._confirmed(Kind.READ)
+            self._require_same_boot(before.micros)
+            self._require_no_fault(before.status)
             body = self._layout.arm.pack(self._spec.bus.watchdog_ms)
             reply = self._ask(Kind.ARM, self._clock.now() + self._spec.period_s, body, repeat_s=np.inf)
-            status = self._layout.state.unpack(reply.body)[1] if reply else self._confirmed(Kind.READ)[1]
-            if status & Status.ARMED:
-                self._armed, self._forgiven = True, 0
+            # With no reply, the board may have armed all the same, so it is asked.
+            after = self._layout.unpack_state(reply.body) if reply else self._confirmed(Kind.READ)
+            if after.status & Status.ARMED:
+                self._armed = True
+                self._old_status = 0
                 return
             if reply:
                 raise PlantFault("the board will not arm. Is the stop switch held?")
@@ -99,13 +120,14 @@ class LinkPlant:
 
     def disarm(self) -> None:
         self._armed = False
-        if self._confirmed(Kind.DISARM)[1] & Status.ARMED:
+        if self._confirmed(Kind.DISARM).status & Status.ARMED:
             raise PlantFault("the board stays armed after DISARM. Cut its power.")
 
     def shift_zero(self, values: Array) -> None:
         self._zero = self._zero + values
 
     def calibrate(self, build: Calibration) -> None:
+        """From now on, use these signs for the sensors and the motors."""
         spec = self._spec
         self._per_count = spec.per_count * [build.sensors[name].sign for name in spec.sensor_names]
         self._signs = np.array([build.actuators[name].sign for name in spec.actuator_names])
@@ -118,19 +140,26 @@ class LinkPlant:
         self._wire.send(b"\0")  # Ends any frame that the other process left half sent.
         self._wire.receive(-1.0)
         if handover:
-            self._per_count, self._signs, self._zero = (np.array(handover[k]) for k in ("per_count", "signs", "zero"))
-            self._counts, self._micros, self._time_s = (handover[k] for k in ("counts", "micros", "time_s"))
-            self._armed, self._heard_at = True, -np.inf
+            self._per_count = np.array(handover["per_count"])
+            self._signs = np.array(handover["signs"])
+            self._zero = np.array(handover["zero"])
+            self._counts = handover["counts"]
+            self._micros = handover["micros"]
+            self._time_s = handover["time_s"]
+            self._armed = True
+            self._heard_at = -np.inf
 
     def _connect(self, check: Callable[[], None]) -> None:
         try:
             self._greet(check)
-            micros, found, *rest = self._confirmed(Kind.DISARM, HELLO_S)
+            state = self._confirmed(Kind.DISARM, HELLO_S)
         except PlantFault as fault:
             raise InputError(str(fault)) from fault
-        self._micros, self._counts = micros, rest[: len(self._spec.sensors)]
-        self._forgiven, self._heard_at = found, self._clock.now()
-        self.notes = [f"before this run, {cause}" for bit, cause in CAUSES.items() if found & bit]
+        self._micros = state.micros
+        self._counts = state.counts
+        self._old_status = state.status
+        self._heard_at = self._clock.now()
+        self.notes = [f"before this run, {cause}" for bit, cause in CAUSES.items() if state.status & bit]
 
     def _greet(self, check: Callable[[], None]) -> None:
         spec, give_up_at = self._spec, self._clock.now() + HELLO_S
@@ -165,36 +194,41 @@ class LinkPlant:
                 self._wire.send(request.encode())
                 repeat_at = self._clock.now() + (repeat_s or self._repeat_s)
             for frame in self._decoder.feed(self._wire.receive(min(repeat_at, deadline))):
-                if frame[:2] == wanted:
+                if (frame.kind, frame.seq) == wanted:
                     return frame
             if self._clock.now() >= deadline:
                 return None
 
-    def _confirmed(self, kind: Kind, within_s: float = CONFIRM_S) -> tuple[int, ...]:
+    def _confirmed(self, kind: Kind, within_s: float = CONFIRM_S) -> BoardState:
+        """Ask until the board answers with its state, or else raise a fault."""
         reply = self._ask(kind, self._clock.now() + within_s)
         if reply is None:
-            raise self._silent()
+            raise self._silence_fault()
         self._silence.heard()
-        return self._layout.state.unpack(reply.body)
+        return self._layout.unpack_state(reply.body)
 
-    def _silent(self) -> PlantFault:
+    def _silence_fault(self) -> PlantFault:
         return PlantFault(f"the link on {self._wire.name} went silent")
 
-    def _require_sound(self, status: int) -> None:
+    def _require_no_fault(self, status: int) -> None:
         for bit, cause in CAUSES.items():
-            if status & bit & ~self._forgiven:
+            if status & bit & ~self._old_status:
                 raise PlantFault(cause)
 
     def _require_same_boot(self, micros: int) -> None:
         """A reboot restarts the counts too. While disarmed, only the board's clock gives it away."""
-        passed_s, waited_s = wrapped(micros - self._micros) / 1e6, self._clock.now() - self._heard_at
-        if waited_s < HALF_WRAP_S and not 0 <= passed_s <= 10 * waited_s + 10:
+        board_elapsed_s = wrapped(micros - self._micros) / 1e6
+        host_elapsed_s = self._clock.now() - self._heard_at
+        is_plausible = 0 <= board_elapsed_s <= 10 * host_elapsed_s + 10
+        if host_elapsed_s < HALF_WRAP_S and not is_plausible:
             raise PlantFault("the board rebooted, and lost its counts. Did it reset, or its power dip?")
 
-    def _readings(self, micros: int, rest: list[int]) -> Readings:
-        counts, outputs = rest[: len(self._counts)], rest[len(self._counts) :]
+    def _readings(self, state: BoardState) -> Readings:
+        """In SI units. The board's clock and counts wrap at 32 bits, and ours are carried on past that."""
+        micros, _, counts, outputs = state
         self._time_s += wrapped(micros - self._micros) / 1e6
-        self._micros, self._heard_at = micros, self._clock.now()
+        self._micros = micros
+        self._heard_at = self._clock.now()
         self._counts = [old + wrapped(new - old) for old, new in zip(self._counts, counts, strict=True)]
         values = np.array([self._counts]) * self._per_count - self._zero
         in_force = np.array([outputs]) * self._signs * self._spec.per_output

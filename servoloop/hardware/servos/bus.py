@@ -7,27 +7,31 @@ from typing import NamedTuple
 from servoloop.hardware.servos.dynamixel import DYNAMIXEL
 from servoloop.hardware.servos.feetech import FEETECH
 from servoloop.hardware.servos.protocol import PacketDecoder, ServoProtocol
-from servoloop.hardware.wire import TURNAROUND_S, Wire
+from servoloop.hardware.wire import BITS_PER_BYTE, TURNAROUND_S, Wire
 from servoloop.system.clock import Clock
 
 PROTOCOLS = {protocol.name: protocol for protocol in (FEETECH, DYNAMIXEL)}
 TAGS = 6
+"""How many successive reads can be told apart by the lengths of their replies."""
 SLOW_ADAPTER_S = 0.04
 """Enough for an adapter that holds bytes for 16 ms, on a busy computer."""
 
-Values = dict[str, int]
+RegisterValues = dict[str, int]
 """One servo's registers, by name."""
 
 
-def read_s(protocol: ServoProtocol, baud: int, servos: int, first: int | None = None) -> float:
+def read_wire_s(protocol: ServoProtocol, baud: int, servos: int, first: int | None = None) -> float:
     """How long a read of so many servos, from the address `first` on, keeps the wire busy."""
-    length = protocol.registers_end - (protocol.registers["torque"].address - TAGS if first is None else first)
-    framing = 2 * len(protocol.header) + 3
-    return (framing + 4 + servos * (framing + length)) * 10 / baud + servos * protocol.reply_delay_s
+    if first is None:  # The longest read of a tick.
+        first = protocol.registers["torque"].address - TAGS
+    framing_bytes = 2 * len(protocol.header) + 3
+    request_bytes = framing_bytes + 4
+    reply_bytes = framing_bytes + protocol.registers_end - first
+    return (request_bytes + servos * reply_bytes) * BITS_PER_BYTE / baud + servos * protocol.reply_delay_s
 
 
 class Probe(NamedTuple):
-    replies: list[Values]
+    replies: list[RegisterValues]
     garbled: bool
     """Something answered, but no packet was sound."""
     echoed: bool
@@ -37,23 +41,29 @@ class ServoBus:
     """It reads only by sync read, which is a broadcast, so an adapter's echo can never pass for a servo's reply."""
 
     def __init__(self, protocol: ServoProtocol, wire: Wire, clock: Clock, baud: int) -> None:
-        self.protocol, self.name, self.clock = protocol, wire.name, clock
-        self._wire, self._baud, self._end = wire, baud, protocol.registers_end
+        self.protocol = protocol
+        self.name = wire.name
+        self.clock = clock
+        self._wire = wire
+        self._baud = baud
+        self._end = protocol.registers_end
         self._tag = 0
         self._lapsed_at: dict[int, float] = {}
+        """When each servo last failed to answer."""
 
     def write(self, name: str, values: Mapping[int, int]) -> None:
         if values:
             self._wire.send(self.protocol.encode(self.protocol.sync_write(name, values)))
 
-    def states(self, ids: Sequence[int], deadline: float, repeat: bool = True) -> dict[int, Values]:
+    def states(self, ids: Sequence[int], deadline: float, repeat: bool = True) -> dict[int, RegisterValues]:
         """The registers from "torque" on, of the servos that answer by `deadline`. The others are asked again."""
         # Replies carry no sequence number. Each read starts at another address, so their length serves as one.
         self._tag = (self._tag + 1) % TAGS
         first = self.protocol.registers["torque"].address - self._tag
-        found: dict[int, Values] = {}
-        waiting, decoder = list(ids), PacketDecoder(self.protocol)
-        self._wire.receive(-1.0)
+        found: dict[int, RegisterValues] = {}
+        waiting = list(ids)
+        decoder = PacketDecoder(self.protocol)
+        self._wire.receive(-1.0)  # Drops what is left of earlier replies.
         while True:
             # Each servo waits for the one before it, so those that have failed to answer go last.
             waiting.sort(key=lambda servo: self._lapsed_at.get(servo, -math.inf))
@@ -77,26 +87,33 @@ class ServoBus:
     def probe(self, servo: int, patience_s: float = SLOW_ADAPTER_S, whole: bool = True) -> Probe:
         """Ask one id, once, for all its registers or only the last, and listen on for a second answer."""
         first = 0 if whole else self._end - 1
-        self._wire.receive(-1.0)
-        request, heard, decoder = self._ask([servo], first), b"", PacketDecoder(self.protocol)
-        replies: list[Values] = []
+        self._wire.receive(-1.0)  # Drops what is left of earlier replies.
+        request = self._ask([servo], first)
+        heard = b""
+        decoder = PacketDecoder(self.protocol)
+        replies: list[RegisterValues] = []
         until = self.clock.now() + self.wire_s(1, first) + patience_s
         while self.clock.now() < until:
-            heard += (data := self._wire.receive(until))
+            data = self._wire.receive(until)
+            heard += data
             replies += [values for _, values in self._replies(decoder, data, [servo], first)]
             if replies:
                 until = min(until, self.clock.now() + self.wire_s(1, first) + TURNAROUND_S)
-        return Probe(replies, not replies and len(heard.replace(request, b"")) > self._end - first, request in heard)
+        without_echo = heard.replace(request, b"")
+        garbled = not replies and len(without_echo) > self._end - first
+        return Probe(replies, garbled, echoed=request in heard)
 
     def wire_s(self, servos: int, first: int | None = None) -> float:
-        return read_s(self.protocol, self._baud, servos, first)
+        return read_wire_s(self.protocol, self._baud, servos, first)
 
     def _ask(self, ids: Sequence[int], first: int) -> bytes:
         request = self.protocol.encode(self.protocol.sync_read(ids, first, self._end - first))
         self._wire.send(request)
         return request
 
-    def _replies(self, decoder: PacketDecoder, data: bytes, ids: Sequence[int], first: int) -> list[tuple[int, Values]]:
+    def _replies(
+        self, decoder: PacketDecoder, data: bytes, ids: Sequence[int], first: int
+    ) -> list[tuple[int, RegisterValues]]:
         registers = self.protocol.registers.items()
         return [
             (packet.id, {name: each.unpack(packet.params, first) for name, each in registers if each.address >= first})

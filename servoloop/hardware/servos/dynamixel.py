@@ -75,4 +75,5 @@ DYNAMIXEL = ServoProtocol(
     position_mode=3,
     bauds=(9600, 57_600, 115_200, 1_000_000, 2_000_000, 3_000_000, 4_000_000),
     reply_delay_s=500e-6,
+    applies_drive_mode=True,
 )

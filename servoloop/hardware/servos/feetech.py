@@ -56,4 +56,5 @@ FEETECH = ServoProtocol(
     position_mode=0,
     bauds=(1_000_000, 500_000, 250_000, 128_000, 115_200, 76_800, 57_600, 38_400),
     reply_delay_s=20e-6,
+    applies_drive_mode=False,
 )

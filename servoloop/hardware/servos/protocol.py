@@ -37,14 +37,16 @@ class Register(NamedTuple):
 
     def pack(self, value: int) -> bytes:
         if self.sign_bit and value < 0:
-            value = -value | 1 << self.sign_bit
+            value = -value | (1 << self.sign_bit)
         return value.to_bytes(self.size, "little", signed=self.signed)
 
     def unpack(self, memory: bytes | bytearray, first: int = 0) -> int:
         """`memory` starts at the address `first`."""
         start = self.address - first
         value = int.from_bytes(memory[start : start + self.size], "little", signed=self.signed)
-        return -(value ^ 1 << self.sign_bit) if self.sign_bit and value >> self.sign_bit & 1 else value
+        if self.sign_bit and value & (1 << self.sign_bit):
+            return -(value ^ (1 << self.sign_bit))
+        return value
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class ServoProtocol:
     """In the order of the baud register's values."""
     reply_delay_s: float
     """How long a new servo waits before it answers."""
+    applies_drive_mode: bool
+    """Whether the servo itself reverses its counts where a LeRobot calibration has `drive_mode = 1`."""
 
     @cached_property
     def registers_end(self) -> int:
@@ -90,7 +94,10 @@ class PacketDecoder:
 
     def feed(self, data: bytes) -> list[Packet]:
         protocol, stream = self._protocol, self._rest + data
-        packets, used, unended, start = [], 0, None, -1
+        packets = []
+        used = 0  # Where the last sound packet ended.
+        unended = None  # Where the first packet after that starts, if it is not all here yet.
+        start = -1
         while (start := stream.find(protocol.header, max(used, start + 1))) >= 0:
             size = protocol.size(stream[start : start + 8])
             if size is None or start + size > len(stream):
@@ -99,5 +106,7 @@ class PacketDecoder:
             elif size and (packet := protocol.decode(stream[start : start + size])):
                 packets.append(packet)
                 used, unended = start + size, None
-        self._rest = stream[max(used, len(stream) - len(protocol.header) + 1) if unended is None else unended :]
+        if unended is None:  # The last bytes may be the start of a header.
+            unended = max(used, len(stream) - len(protocol.header) + 1)
+        self._rest = stream[unended:]
         return packets

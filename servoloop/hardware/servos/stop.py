@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from servoloop.hardware.servos.bus import ServoBus, Values
+from servoloop.hardware.servos.bus import RegisterValues, ServoBus
 from servoloop.hardware.servos.dynamixel import WATCHDOG_FIRED
 from servoloop.hardware.servos.protocol import COUNTS
 
@@ -10,12 +10,12 @@ CONFIRM_S = 0.08
 TRY_S = 0.025
 
 
-def is_driven(state: Values) -> bool:
+def is_driven(state: RegisterValues) -> bool:
     """Whether the servo is carrying out its goal register. Once its watchdog has fired, it stays where it was."""
     return bool(state["torque"]) and state.get("watchdog") != WATCHDOG_FIRED
 
 
-def eased(state: Values, lead: int) -> int:
+def goal_within_lead(state: RegisterValues, lead: int) -> int:
     """The goal in force, brought within `lead` counts of the joint."""
     position = state["position"]
     return min(max(state["goal"], position - lead), position + lead) if is_driven(state) else position
@@ -23,7 +23,8 @@ def eased(state: Values, lead: int) -> int:
 
 def release(bus: ServoBus, ids: Sequence[int]) -> list[int]:
     """Turn torque off. Returns the servos that did not confirm it."""
-    waiting, (try_s, give_up_at) = list(ids), _patience(bus, len(ids))
+    waiting = list(ids)
+    try_s, give_up_at = _patience(bus, len(ids))
     while True:
         bus.write("torque", dict.fromkeys(waiting, 0))
         states = bus.states(waiting, bus.clock.now() + try_s)
@@ -37,13 +38,16 @@ def hold(bus: ServoBus, leads: Mapping[int, int]) -> list[int]:
 
     A limp servo is left limp: it may have shut itself down, and on Feetech a goal would turn it on again.
     """
-    waiting, (try_s, give_up_at) = list(leads), _patience(bus, len(leads))
+    waiting = list(leads)
+    try_s, give_up_at = _patience(bus, len(leads))
     goals: dict[int, int] = {}
     while True:
         states = bus.states(waiting, bus.clock.now() + try_s)
         driven = {servo: state for servo, state in states.items() if is_driven(state)}
-        goals = {servo: _within_turn(eased(state, leads[servo])) for servo, state in driven.items()} | goals
+        for servo, state in driven.items():  # The first goal chosen stays, so that a sagging joint is not followed.
+            goals.setdefault(servo, _within_turn(goal_within_lead(state, leads[servo])))
         pushing = {servo: goals[servo] for servo, state in driven.items() if state["goal"] != goals[servo]}
+        # A watchdog is switched off only once its servo shows the new goal.
         watched = {servo: 0 for servo, state in driven.items() if state.get("watchdog") and servo not in pushing}
         bus.write("goal", pushing)
         bus.write("watchdog", watched)
@@ -57,5 +61,6 @@ def _within_turn(count: int) -> int:
 
 
 def _patience(bus: ServoBus, servos: int) -> tuple[float, float]:
+    """How long one try may take, and the time at which to give up."""
     wire_s = bus.wire_s(servos)
     return TRY_S + wire_s, bus.clock.now() + CONFIRM_S + 2 * wire_s

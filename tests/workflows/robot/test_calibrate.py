@@ -99,7 +99,7 @@ def test_the_arm_is_centred_by_touching_its_stops_gently(furuta, preset, start):
         ({"link": {"silent_after_s": 1.0}}, "silent", "watchdog"),
     ],
 )
-def test_trouble_while_creeping_ends_disarmed(furuta, fields, words, last):
+def test_trouble_while_homing_ends_disarmed(furuta, fields, words, last):
     bench = Bench(furuta, **fields)
     with pytest.raises(Fault, match=words):
         guide(bench).run()
