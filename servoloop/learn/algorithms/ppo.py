@@ -51,6 +51,10 @@ class _Samples(NamedTuple):
     advantages: Array
     targets: Array
 
+    def split(self, size: int) -> list["_Samples"]:
+        firsts = range(0, len(self.obs), size)
+        return [_Samples(*[column[first : first + size] for column in self]) for first in firsts]
+
 
 class Ppo(OnPolicy):
     settings: PpoSettings
@@ -82,11 +86,11 @@ class Ppo(OnPolicy):
 
             order = torch.randperm(len(obs)).numpy()
             shuffled = _Samples(obs[order], raw[order], old_log_probs[order], advantages[order], targets[order])
-            for first in range(0, len(obs), settings.batch_size):
-                rows = slice(first, first + settings.batch_size)
-                minibatch = _Samples(*[column[rows] for column in shuffled])
+            minibatches = shuffled.split(settings.batch_size)
+            for minibatch in minibatches:
                 _, entropy, value_loss = self._actor_step(*minibatch)
-                if self._value_step:
+            if self._value_step:
+                for minibatch in minibatches:
                     (value_loss,) = self._value_step(minibatch.obs, minibatch.targets)
         return {"value_loss": value_loss, "entropy": entropy}
 
