@@ -173,7 +173,8 @@ def test_settings_come_from_defaults_then_robot_then_config_then_flags(folder):
     record = json.loads(Path("run/run.json").read_text())
     chosen = {key: record["settings"][key] for key in ("alpha", "gamma", "eval_every", "seed", "steps")}
     assert chosen == {"alpha": 0.02, "gamma": 0.9, "eval_every": 40, "seed": 2, "steps": 32}
-    assert record["versions"]["torch"] == torch.__version__
+    release, _, _ = torch.__version__.partition("+")  # A wheel from PyPI has no "+cu124" in its own version.
+    assert record["versions"]["torch"] in (torch.__version__, release)
     assert Path("run/robot/task.py").read_bytes() == (folder / "task.py").read_bytes()
 
 
