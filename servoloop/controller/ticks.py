@@ -21,27 +21,41 @@ from servoloop.system.realtime import Ticker
 BRAKE_S = 0.14
 """How long a sudden stop brakes before it disarms, unless a joint would still strike its stop."""
 THE_ROBOT = np.ones(1, dtype=bool)
+"""Chooses the only robot of a batch of one."""
+BLIND_TRIPS = (Trip.STALE, Trip.STALL, Trip.RUNAWAY)
+"""After these, the readings or a drive's direction cannot be trusted."""
 
 
 class TickRunner:
-    """`record` gets each tick's LogRow and must neither wait nor raise. `check` runs each tick, and raises to stop."""
+    """Drives one robot a tick at a time: `send` a command, then `sense` what it led to. The Ticker keeps the pace.
+
+    `record` gets each tick's LogRow and must neither wait nor raise. `check` runs each tick, and raises to stop.
+    """
 
     def __init__(
         self, robot: Robot, plant: Plant, clock: Clock, record: Callable[[LogRow], None], check: Callable[[], None]
     ) -> None:
-        self._spec, self.stepper = robot.spec, Stepper(robot, 1)
-        self._plant, self._clock, self._record, self._check = plant, clock, record, check
+        self._spec = robot.spec
+        self._plant = plant
+        self._clock = clock
+        self._record = record
+        self._check = check
+        self.stepper = Stepper(robot, 1)
         self.ticker = Ticker(clock, robot.spec.period_s)
         self.trace = Trace(robot.spec.rate_hz)
         self.steps = 0
+        """How many rows it has recorded."""
         self.episodes_begun = 0
         self.armed_s = 0.0
-        self._version = self._first_tick = 0
+        """For how long the robot has been armed, up to the last disarming."""
+        self._version = 0
+        self._first_tick = 0
         self._armed = False
         self.unchecked = robot.spec.drives_with_travel
         """The drives that have yet to pass the wiring check."""
         self.stepper.guard.suspend_travel(self.unchecked)
         self.readings: Readings
+        """The newest fresh ones. There are none before `begin`."""
         self._row: LogRow | None = None  # The last tick's, which waits for its outcome.
 
     def rest(self, until: Callable[[], bool]) -> None:
@@ -57,10 +71,11 @@ class TickRunner:
         self.unchecked = tuple(each for each in self.unchecked if each != drive)
         self.stepper.guard.suspend_travel(self.unchecked)
 
-    def number_next(self, version: int) -> None:
+    def start_episode_rows(self, version: int) -> None:
         """Rows from now on are of a new episode, and of this policy version."""
         self.episodes_begun += 1
-        self._version, self._first_tick = version, 0
+        self._version = version
+        self._first_tick = 0
 
     @contextmanager
     def arming(self) -> Iterator[None]:
@@ -85,24 +100,25 @@ class TickRunner:
             self.flush()
 
     def _stop_suddenly(self, error: BaseException) -> None:
+        """Brake if that is safe, and disarm whatever happens."""
         try:
             if self._row and self._row.phase in (Phase.POLICY, Phase.EXPLORE):
                 self._row.ended = self._row.ended or Ending.STOPPED
+            has_sent_commands = self._row is not None
+            if not has_sent_commands or isinstance(error, PlantFault):
+                return
             # Braking needs readings and directions that can be trusted.
-            blind = (
-                isinstance(error, PlantFault)
-                or bool(self.unchecked)
-                or self.stepper.guard.trips[0] in (Trip.STALE, Trip.STALL, Trip.RUNAWAY)
-            )
+            can_brake = not self.unchecked and self.stepper.guard.trips[0] not in BLIND_TRIPS
             with suppress(Fault):
-                if self._row and not blind:
+                if can_brake:
                     self.brake()
-                elif self._row and not isinstance(error, PlantFault):
+                else:
                     self._plant.write(self.stepper.command(np.zeros_like(self.stepper.applied)))
         finally:
             self._disarm(error)
 
     def _disarm(self, after: BaseException | None) -> None:
+        """If the robot does not confirm it, the fault also names the error that the stop came `after`."""
         try:
             self._plant.disarm()
         except PlantFault as unconfirmed:
@@ -124,19 +140,20 @@ class TickRunner:
 
     def brake(self) -> None:
         """Oppose the motion until little is left. It runs none of the user's code."""
-        stepper, began = self.stepper, self._clock.now() - self._spec.period_s / 2
+        # Half a tick early, so that jitter does not decide whether a tick falls within a time limit.
+        began = self._clock.now() - self._spec.period_s / 2
         while (spent_s := self._clock.now() - began) < longest_brake_s(self._spec):
-            commands, is_done, would_strike = plan_braking(self._spec, stepper.history, self.trace)
-            if is_done or (spent_s > BRAKE_S and not would_strike):
+            plan = plan_braking(self._spec, self.stepper.history, self.trace)
+            if plan.is_done or (spent_s > BRAKE_S and not plan.would_strike):
                 return
-            stepper.applied = commands
-            self._plant.write(commands)
-            self.note(Phase.BRAKE, commands)
+            self.stepper.applied = plan.commands
+            self._plant.write(plan.commands)
+            self.note(Phase.BRAKE, plan.commands)
             if not self._take(self._read()):
                 return
 
     def send(self, phase: Phase, proposed: Array) -> LogRow:
-        """Through the Guard."""
+        """Pass a [1, actuators] action through the Guard to the plant. Returns this tick's row."""
         applied = self.stepper.command(proposed)
         self._plant.write(applied)
         row = self.note(phase, proposed)
@@ -163,6 +180,7 @@ class TickRunner:
         return self._plant.read()
 
     def _take(self, readings: Readings | None) -> bool:
+        """Add readings to the history and the trace. False if they were lost or are stale."""
         if readings is None:
             return False
         if not self._armed:  # Nothing is sent, and whatever moves is moved by hand.

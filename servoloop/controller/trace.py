@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,19 @@ from servoloop.core.history import History
 LENGTH_S = 8.0
 
 
+class RecentTicks(NamedTuple):
+    """Newest last."""
+
+    times: Array
+    """[tick]"""
+    values: Array
+    """[tick, sensors]"""
+    commands: Array
+    """[tick, actuators]: `commands[k]` was applied just before reading k."""
+
+
 class Trace:
-    """Arrays are [tick, ...], newest last. `commands[k]` was applied just before reading k."""
+    """Of one robot."""
 
     def __init__(self, rate_hz: float) -> None:
         self._ticks: deque[tuple[float, Array, Array]] = deque(maxlen=max(2, math.ceil(LENGTH_S * rate_hz)))
@@ -28,10 +40,16 @@ class Trace:
         """Keep the newest tick of the one robot in `history`."""
         self._ticks.append((history.times[0, -1], history.values[0, -1].copy(), history.commands[0, -1].copy()))
 
-    def last(self, ticks: int) -> tuple[Array, Array, Array]:
-        """The times, values and commands of at most that many ticks."""
-        times, values, commands = zip(*islice(reversed(self._ticks), ticks), strict=True)
-        return np.array(times[::-1]), np.array(values[::-1]), np.array(commands[::-1])
+    def last(self, ticks: int) -> RecentTicks:
+        """At most that many ticks."""
+        newest_first = list(islice(reversed(self._ticks), ticks))
+        times, values, commands = zip(*reversed(newest_first), strict=True)
+        return RecentTicks(np.array(times), np.array(values), np.array(commands))
+
+
+def midpoints(array: Array) -> Array:
+    """[tick − 1, ...]: halfway between each of a [tick, ...] array's ticks and the next."""
+    return np.asarray((array[1:] + array[:-1]) / 2)
 
 
 def impulse(times: Array, commands: Array, at: Array) -> Array:

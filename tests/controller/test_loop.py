@@ -113,7 +113,7 @@ def test_a_jammed_motor_is_a_fault(furuta):
 
 
 @pytest.mark.parametrize("seconds", [0.1, np.inf])
-def test_a_reversed_motor_is_found_by_a_nudge_before_it_can_run_away(furuta, policy, seconds):
+def test_a_reversed_motor_is_found_by_a_test_push_before_it_can_run_away(furuta, policy, seconds):
     bench = Bench(furuta, reversed=["motor"])
     with pytest.raises(Fault, match='reversed motor: "motor"'):
         bench.episode(policy.act, act_within_s=seconds)
@@ -122,7 +122,7 @@ def test_a_reversed_motor_is_found_by_a_nudge_before_it_can_run_away(furuta, pol
     assert abs(bench.board.rig.data.qpos[0]) < 1
 
 
-def test_a_robot_that_is_reset_by_hand_is_nudged_too_and_then_put_back(folder, policy):
+def test_a_robot_that_is_reset_by_hand_is_checked_too_and_then_put_back(folder, policy):
     edit(folder / "robot.toml", "[episode]", "[episode]\nreset_by_hand = true")
     robot = Robot.load(folder)
     with pytest.raises(Fault, match='reversed motor: "motor"'):
@@ -170,11 +170,11 @@ def plain(folder):
     return Robot.load(folder)
 
 
-def test_the_nudge_finds_a_dead_encoder_on_any_joint_with_stops(plain):
+def test_the_wiring_check_finds_a_dead_encoder_on_any_joint_with_stops(plain):
     bench = Bench(plain)
     values = bench.board.rig.values
     bench.board.rig.values = lambda: values() * [0, 1]
-    with pytest.raises(Fault, match='"motor" does not follow a nudge'):
+    with pytest.raises(Fault, match='"motor" does not follow a test push'):
         bench.episode(lambda obs: np.array([[4.0]]))
     assert bench.board.is_off
     assert {row.phase for row in bench.rows} == {Phase.RESET}
@@ -194,7 +194,7 @@ def lift():
     return Robot.load(Path(workflows.init("lift", model="lift.xml")["robot"]))
 
 
-def test_a_heavy_joint_is_nudged_just_hard_enough(lift):
+def test_a_heavy_joint_is_pushed_just_hard_enough(lift):
     assert lift.spec.actuators[0].travel.nudge_share == pytest.approx(0.3 + 9.81 / 30, abs=1e-3)
     bench = Bench(lift, start={"z": 0.0})
     bench.each_tick = lambda: bench.loop.ticks.unchecked or throw(Interrupted(2))
@@ -217,7 +217,7 @@ def test_a_reversed_motor_is_found_though_its_joint_is_falling(lift):
     assert bench.loop.ticks.unchecked
 
 
-def test_with_a_dead_encoder_the_nudge_is_cut_short(lift):
+def test_with_a_dead_encoder_the_test_push_is_cut_short(lift):
     bench, heights = Bench(lift, start={"z": 0.0}), []
     bench.board.rig.values = lambda: np.zeros(1)
     bench.each_tick = lambda: heights.append(bench.board.rig.data.qpos[0])

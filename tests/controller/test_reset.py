@@ -83,7 +83,7 @@ def unattended(folder):
 
 
 def test_the_wait_for_a_hand_names_the_reading_and_gives_up_in_the_end(unattended, monkeypatch):
-    monkeypatch.setattr("servoloop.controller.loop.PATIENCE_S", 12)
+    monkeypatch.setattr("servoloop.controller.hand_reset.PATIENCE_S", 12)
     bench, said = Bench(Robot.load(unattended), start={"arm": 1.0}), []
     bench.loop.say = said.append
     with pytest.raises(Fault, match="nobody put furuta at its start pose"):

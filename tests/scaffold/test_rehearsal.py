@@ -62,7 +62,7 @@ def test_a_stop_that_can_bear_the_fall_may_be_declared():
             "robot.toml",
             "taper = 0.3",
             "taper = 0.3\nnudge_share = 0.001",
-            r'does not follow a nudge.*"travel.nudge_share"',
+            r'does not follow a test push.*"travel.nudge_share"',
         ),
         (
             "task.py",

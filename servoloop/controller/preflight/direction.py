@@ -1,81 +1,134 @@
 """Reads from a Trace which way a drive moves its joint, and which way a load swings, while both move by themselves too.
 
-Each fits a small linear model with and without the effect in question. The answer is 1 or −1 only if that sign explains
-most of what is otherwise left over, and 0 if the readings cannot tell.
+Each fits a small linear model with and without the effect in question. A sign is given only if it explains most of what
+is otherwise left over.
 """
+
+from enum import IntEnum
 
 import numpy as np
 
-from servoloop.controller.trace import Trace, impulse
+from servoloop.controller.trace import Trace, impulse, midpoints
 from servoloop.core.arrays import Array
 from servoloop.core.spec import RobotSpec
 
-LOAD_BETTER = 4.0
+LOAD_ERROR_RATIO = 4.0
+"""How many times better one sign of a load's swing must fit than the other."""
 SPARE_READINGS = 6
-"""Beyond one for each coefficient."""
+"""A fit needs this many beyond one for each coefficient."""
 DELAYS = 7
+"""How many delays are tried, from none to the longest."""
 FIT_RATE_HZ = 100
 """Faster readings are thinned, since their differences would be mostly rounding."""
 
 
-def drive_direction(spec: RobotSpec, index: int, trace: Trace, ticks: int, better: float) -> int:
-    """The sign of the gain in: acceleration = gain · the late command + a steady force, spring, drag and loads."""
-    actuator, joint = spec.actuators[index], spec.driven[index]
-    assert actuator.travel
-    every_time, every_value, commands = trace.last(ticks)
-    times, values = _thinned(spec, every_time), _thinned(spec, every_value)
-    positions, steps_s, middles_s = values[:, joint], np.diff(times), (times[1:] + times[:-1]) / 2
-    middles = (positions[1:] + positions[:-1]) / 2
+class Direction(IntEnum):
+    """The sign of an effect, as far as the readings show it. For a drive, NEGATIVE is a reversed motor."""
+
+    NEGATIVE = -1
+    UNKNOWN = 0
+    POSITIVE = 1
+
+
+def drive_direction(spec: RobotSpec, index: int, trace: Trace, ticks: int, error_ratio: float) -> Direction:
+    """The sign of the gain in: acceleration = gain · the late command + a steady force, spring, drag and loads.
+
+    Both sides are integrated once, so the fit is of the speeds between the last `ticks` readings.
+    """
+    travel, joint = spec.actuators[index].travel, spec.driven[index]
+    assert travel
+    recent = trace.last(ticks)
+    times = _thinned(spec, recent.times)
+    values = _thinned(spec, recent.values)
+    steps_s = np.diff(times)
+    middles_s = midpoints(times)
+    speeds = np.diff(values[:, joint]) / steps_s
+    positions = midpoints(values[:, joint])
+
+    first_speed = np.ones_like(positions)
+    steady_force = middles_s - times[0]
+    drag = positions
+    spring = np.cumsum(positions * steps_s)
+    own_motion = np.column_stack([first_speed, steady_force, drag, spring])
     passive = [each for each in spec.encoders if each not in spec.driven]
-    swaying = np.diff(np.sin(values[:, passive]), axis=0) / steps_s[:, None]
-    others = np.column_stack([np.ones_like(middles), middles_s - times[0], middles, np.cumsum(middles * steps_s)])
-    delays_s = np.linspace(0, actuator.travel.delay_ms / 1000, DELAYS)
-    pushes = [impulse(every_time, commands[:, index], middles_s - delay_s) for delay_s in delays_s]
-    rounding = abs(spec.per_count[joint]) / steps_s.mean() / np.sqrt(6)
-    speeds = np.diff(positions) / steps_s
-    with_loads = _clear_sign(speeds, np.column_stack([others, swaying]), pushes, rounding, better)
+    sway = np.diff(np.sin(values[:, passive]), axis=0) / steps_s[:, None]
+
+    delays_s = np.linspace(0, travel.delay_s, DELAYS)
+    pushes = [impulse(recent.times, recent.commands[:, index], middles_s - delay_s) for delay_s in delays_s]
+    # The std of the difference of two readings, each rounded to a count, as a speed.
+    rounding_std = abs(spec.per_count[joint]) / steps_s.mean() / np.sqrt(6)
+
+    with_loads = _clear_sign(speeds, np.column_stack([own_motion, sway]), pushes, rounding_std, error_ratio)
+    if with_loads is not Direction.UNKNOWN:
+        return with_loads
     # Passive joints that only follow this one, like those of a free base, would explain the motor's doing away.
-    return with_loads or _clear_sign(speeds, others, pushes, rounding, better)
+    return _clear_sign(speeds, own_motion, pushes, rounding_std, error_ratio)
 
 
-def load_direction(spec: RobotSpec, index: int, load: str, trace: Trace, ticks: int) -> int:
+def load_direction(spec: RobotSpec, index: int, load: str, trace: Trace, ticks: int) -> Direction:
     """The sign that the load's `sway` has on this rig. It needs neither the commands nor their delay.
 
     A load lags behind its joint: its acceleration = −lag · cos(angle) · the joint's + gravity · sin(angle) − drag.
-    Both sides are summed twice, so that the fit is of angles and rounding is not amplified.
+    Both sides are integrated twice, so that the fit is of angles and rounding is not amplified.
     """
     sensor = spec.sensor_names.index(load)
-    times, values = (_thinned(spec, each) for each in trace.last(ticks)[:2])
-    times, angles, steps_s = times - times[0], values[:, sensor], np.diff(times)
-    speeds, spans_s = np.diff(values[:, spec.driven[index]]) / steps_s, (steps_s[1:] + steps_s[:-1]) / 2
+    recent = trace.last(ticks)
+    times = _thinned(spec, recent.times)
+    times = times - times[0]
+    values = _thinned(spec, recent.values)
+    steps_s = np.diff(times)
+    angles = values[:, sensor]
+    joint_speeds = np.diff(values[:, spec.driven[index]]) / steps_s
 
     def angle_from(speed_changes: Array) -> Array:
-        return np.concatenate([[0.0, 0.0], np.cumsum(np.cumsum(speed_changes) * steps_s[1:])])
+        """[reading]: what a change of speed at each reading but the first and last adds up to."""
+        speeds = np.cumsum(speed_changes)
+        return np.concatenate([[0.0, 0.0], np.cumsum(speeds * steps_s[1:])])
 
-    cos, sin = np.cos(angles[1:-1]), np.sin(angles[1:-1])
-    gravity, drag = angle_from(sin * spans_s), angle_from((angles[2:] - angles[:-2]) / 2)
-    others = np.column_stack([np.ones_like(times), times, gravity, drag])
-    lagging = angle_from(-cos * np.diff(speeds))
-    return _clear_sign(angles, others, [lagging], abs(spec.per_count[sensor]) / np.sqrt(12), LOAD_BETTER)
+    first_angle = np.ones_like(times)
+    first_speed = times
+    gravity = angle_from(np.sin(angles[1:-1]) * midpoints(steps_s))
+    drag = angle_from((angles[2:] - angles[:-2]) / 2)
+    own_motion = np.column_stack([first_angle, first_speed, gravity, drag])
+    lag = angle_from(-np.cos(angles[1:-1]) * np.diff(joint_speeds))
+    rounding_std = abs(spec.per_count[sensor]) / np.sqrt(12)
+    return _clear_sign(angles, own_motion, [lag], rounding_std, LOAD_ERROR_RATIO)
 
 
 def _thinned(spec: RobotSpec, array: Array) -> Array:
-    return array[:: -max(1, int(spec.rate_hz // FIT_RATE_HZ))][::-1]
+    """Every so many of a [tick, ...] array's ticks, ending with the newest."""
+    stride = max(1, int(spec.rate_hz // FIT_RATE_HZ))
+    newest_first = array[::-stride]
+    return newest_first[::-1]
 
 
-def _clear_sign(measured: Array, others: Array, candidates: list[Array], rounding: float, better: float) -> int:
-    """The sign with which one of the candidate columns explains what the `others` columns leave of `measured`.
+def _clear_sign(
+    measured: Array, own_motion: Array, candidates: list[Array], rounding_std: float, error_ratio: float
+) -> Direction:
+    """The sign with which one of the candidates explains what the [row, term] `own_motion` leaves of `measured`.
 
-    Without it, or with the other sign, the squared errors must be `better` times as large.
+    Without it, or with the other sign, the squared errors must be `error_ratio` times as large.
     """
-    if len(measured) < others.shape[1] + 1 + SPARE_READINGS:
-        return 0
+    coefficients = own_motion.shape[1] + 1
+    if len(measured) < coefficients + SPARE_READINGS:
+        return Direction.UNKNOWN
+
+    # Take out of every column whatever the joint's own motion could explain.
     columns = np.column_stack([measured, *candidates])
-    left = columns - others @ np.linalg.lstsq(others, columns, rcond=None)[0]
-    unexplained, effects = left[:, 0], left[:, 1:]
+    weights, *_ = np.linalg.lstsq(own_motion, columns, rcond=None)
+    residuals = columns - own_motion @ weights
+    unexplained, effects = residuals[:, 0], residuals[:, 1:]
+
+    # For each candidate: the sum of the squared errors that are left once it is fitted too.
+    error_with_none = unexplained @ unexplained
     agreement = unexplained @ effects
-    errors = unexplained @ unexplained - agreement**2 / np.maximum((effects**2).sum(axis=0), 1e-30)
+    effect_sizes = np.maximum((effects**2).sum(axis=0), 1e-30)
+    errors = error_with_none - agreement**2 / effect_sizes
+
     best = int(errors.argmin())
-    rival = errors[agreement * agreement[best] < 0].min(initial=unexplained @ unexplained)
-    is_clear = rival > better * max(errors[best], len(measured) * rounding**2)
-    return int(np.sign(agreement[best])) * bool(is_clear)
+    has_other_sign = agreement * agreement[best] < 0
+    rival_error = errors[has_other_sign].min(initial=error_with_none)
+    rounding_error = len(measured) * rounding_std**2
+    if rival_error > error_ratio * max(errors[best], rounding_error):
+        return Direction(int(np.sign(agreement[best])))
+    return Direction.UNKNOWN

@@ -4,7 +4,7 @@ A load throws its joint about far faster than the joint drifts, so the readings 
 The robot file's `sway` is near enough for the travel limits, which look again at every tick, but not for a stop, which
 gets one try: on a rig with a heavier load it is out by several rad/s. So this fits, by least squares,
 
-    momentum = speed · (1 + spread · sin²(load)) + sway · d/dt sin(load)
+    momentum = speed · (1 + inertia · sin²(load)) + sway · d/dt sin(load)
     d/dt momentum = gain · (the command, some ticks late) − drag · speed + a steady force
 
 where momentum is in units of the joint's speed. What the motion has not shown stays near the robot file's figures.
@@ -15,8 +15,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from servoloop.controller.trace import Trace, impulse
-from servoloop.core.arrays import Array
+from servoloop.controller.trace import Trace, impulse, midpoints
+from servoloop.core.arrays import Array, Mask
 from servoloop.core.spec import RobotSpec
 
 WINDOW_S = 0.7
@@ -27,14 +27,19 @@ MODEL_ERROR = 0.02
 
 
 @dataclass(frozen=True)
-class Term:
+class FitTerm:
     """One part of the fit."""
 
     columns: Array
-    expected: Array | float
+    """[row, coefficient]"""
+    prior_mean: Array | float
     """What their coefficients are taken to be, before any reading."""
-    leeway: Array | float
+    prior_std: Array | float
     """How far from that they may well lie."""
+
+    @property
+    def width(self) -> int:
+        return int(self.columns.shape[1])
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Momentum:
     """How far from there they can throw it."""
     speed: float
     """At which that middle will drift, once the commands on their way have acted."""
-    doubt: float
+    speed_error: float
     """The root mean square of the fit's errors in speed."""
     gain: float
     """The acceleration that a unit of command gives."""
@@ -53,49 +58,76 @@ class Momentum:
 
 def estimate_momentum(spec: RobotSpec, index: int, trace: Trace) -> Momentum:
     """`index` is that of a drive with `travel.sway`. The trace must hold two ticks."""
-    actuator = spec.actuators[index]
-    assert actuator.travel
-    travel, full = actuator.travel, max(actuator.max, -actuator.min)
-    longest_delay_s = max(travel.delay_ms / 1000 - spec.period_s, 0.0)
-    delays_s = np.linspace(0, longest_delay_s, min(MOST_DELAYS, 1 + math.ceil(longest_delay_s / spec.period_s - 1e-6)))
+    actuator, joint = spec.actuators[index], spec.driven[index]
+    travel = actuator.travel
+    assert travel
     times, values, commands = trace.last(math.ceil(WINDOW_S * spec.rate_hz) + 2)
-    positions = values[:, spec.driven[index]]
-    angles = values[:, [spec.sensor_names.index(name) for name in travel.sway]]
+    positions = values[:, joint]
+    load_angles = values[:, [spec.sensor_names.index(name) for name in travel.sway]]
 
-    # Each row of the fit stands for the time between two readings.
-    steps_s, middles_s = np.diff(times), (times[1:] + times[:-1]) / 2
+    longest_delay_s = max(travel.delay_s - spec.period_s, 0.0)
+    delay_ticks = math.ceil(longest_delay_s / spec.period_s - 1e-6)
+    delays_s = np.linspace(0, longest_delay_s, min(MOST_DELAYS, 1 + delay_ticks))
+
+    # Each row of the fit stands for the time between two readings. It gives the speed then as the momentum to come,
+    # less all that has been or will be added to the momentum since.
+    steps_s = np.diff(times)
+    middles_s = midpoints(times)
     speeds = np.diff(positions) / steps_s
-    swaying = np.diff(np.sin(angles), axis=0) / steps_s[:, None]
-    spreading = np.sin((angles[1:] + angles[:-1]) / 2) ** 2 * speeds[:, None]
-    sent = impulse(times, commands[:, index], times[-1:])
-    still_to_act = np.column_stack([sent - impulse(times, commands[:, index], middles_s - each) for each in delays_s])
-    still_to_go = positions[-1] - (positions[1:] + positions[:-1]) / 2
+    sway_speeds = np.diff(np.sin(load_angles), axis=0) / steps_s[:, None]
+    inertia_speeds = np.sin(midpoints(load_angles)) ** 2 * speeds[:, None]
+    drives = commands[:, index]
+    whole_impulse = impulse(times, drives, times[-1:])
+    impulse_since = np.column_stack([whole_impulse - impulse(times, drives, middles_s - each) for each in delays_s])
+    distance_since = positions[-1] - midpoints(positions)
+    time_since_s = times[-1] - middles_s
 
-    sways, braking_speed = np.array(list(travel.sway.values())), full / actuator.brake_gain
-    likely_gain = 1 / (actuator.brake_gain * max(travel.delay_ms / 1000, spec.period_s)) / len(delays_s)
+    sways = np.array(list(travel.sway.values()))
+    full_braking_speed = actuator.full_drive / actuator.brake_gain
+    # A `brake_gain` is about what halts the joint within its delay. The gain is shared among the delays tried.
+    likely_gain = 1 / (actuator.brake_gain * max(travel.delay_s, spec.period_s)) / len(delays_s)
     terms = {
-        "momentum": Term(np.ones((len(speeds), 1)), 0.0, 1e3 * braking_speed),
-        "sway": Term(-swaying, sways, np.abs(sways) / 2),
-        "spread": Term(-spreading, 0.0, 0.5),
-        "gain": Term(-still_to_act, likely_gain, likely_gain),
-        "drag": Term(still_to_go[:, None], travel.coast_per_s, 0.5),
-        "force": Term((middles_s - times[-1])[:, None], 0.0, travel.deceleration / 10),
+        "momentum": FitTerm(np.ones((len(speeds), 1)), prior_mean=0.0, prior_std=1e3 * full_braking_speed),
+        "sway": FitTerm(-sway_speeds, prior_mean=sways, prior_std=np.abs(sways) / 2),
+        "inertia": FitTerm(-inertia_speeds, prior_mean=0.0, prior_std=0.5),
+        "gain": FitTerm(-impulse_since, prior_mean=likely_gain, prior_std=likely_gain),
+        "drag": FitTerm(distance_since[:, None], prior_mean=travel.coast_per_s, prior_std=0.5),
+        "force": FitTerm(-time_since_s[:, None], prior_mean=0.0, prior_std=travel.deceleration / 10),
     }
-    widths = [term.columns.shape[1] for term in terms.values()]
-    design = np.column_stack([term.columns for term in terms.values()])
-    expected = np.concatenate([np.full(term.columns.shape[1], term.expected) for term in terms.values()])
-    leeway = np.concatenate([np.full(term.columns.shape[1], term.leeway) for term in terms.values()])
-    noise = math.hypot(MODEL_ERROR * braking_speed, abs(spec.per_count[spec.driven[index]]) * spec.rate_hz / 2)
+    rounding_std = abs(spec.per_count[joint]) * spec.rate_hz / 2
+    noise_std = math.hypot(MODEL_ERROR * full_braking_speed, rounding_std)
+
     # The oldest rows answer commands from before the window. Before the trace there were none.
-    rows = (middles_s - longest_delay_s >= times[0]) | (len(times) == len(trace))
-    rows[-1] = True
-    scaled, surprise = design[rows] * leeway / noise, (speeds - design @ expected)[rows] / noise
-    shifts = np.linalg.solve(scaled.T @ scaled + np.eye(len(leeway)), scaled.T @ surprise)
-    fitted = dict(zip(terms, np.split(expected + leeway * shifts, np.cumsum(widths)[:-1]), strict=True))
+    is_whole_trace = len(times) == len(trace)
+    usable_rows = (middles_s - longest_delay_s >= times[0]) | is_whole_trace
+    usable_rows[-1] = True
+
+    fitted, speed_error = _fit_with_priors(terms, speeds, usable_rows, noise_std)
     return Momentum(
-        position=float(positions[-1] + np.sin(angles[-1]) @ fitted["sway"]),
+        position=float(positions[-1] + np.sin(load_angles[-1]) @ fitted["sway"]),
         reach=float(np.abs(fitted["sway"]).sum()),
-        speed=float(fitted["momentum"][0]),
-        doubt=noise * float(np.sqrt(np.mean((surprise - scaled @ shifts) ** 2))),
+        speed=fitted["momentum"].item(),
+        speed_error=speed_error,
         gain=float(fitted["gain"].sum()),
     )
+
+
+def _fit_with_priors(
+    terms: dict[str, FitTerm], measured: Array, rows: Mask, noise_std: float
+) -> tuple[dict[str, Array], float]:
+    """Each term's coefficients that best explain those rows of `measured`, and the root mean square error left."""
+    design = np.column_stack([term.columns for term in terms.values()])
+    prior_mean = np.concatenate([np.full(term.width, term.prior_mean) for term in terms.values()])
+    prior_std = np.concatenate([np.full(term.width, term.prior_std) for term in terms.values()])
+
+    # In units of the priors and of the noise, this is ridge regression with a penalty of one.
+    scaled_design = design[rows] * prior_std / noise_std
+    prior_errors = (measured - design @ prior_mean)[rows] / noise_std
+    normal_matrix = scaled_design.T @ scaled_design + np.eye(len(prior_std))
+    shifts = np.linalg.solve(normal_matrix, scaled_design.T @ prior_errors)
+
+    coefficients = prior_mean + prior_std * shifts
+    term_ends = np.cumsum([term.width for term in terms.values()])
+    by_term = dict(zip(terms, np.split(coefficients, term_ends[:-1]), strict=True))
+    errors = prior_errors - scaled_design @ shifts
+    return by_term, noise_std * float(np.sqrt(np.mean(errors**2)))

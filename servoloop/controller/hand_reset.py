@@ -1,0 +1,128 @@
+"""For a robot with `reset_by_hand`: waits, disarmed, for a person to put it at its start pose."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from servoloop.controller.preflight.start_pose import explain_unready, unready_sensors
+from servoloop.controller.preflight.wiring_check import JointHeld, check_wiring
+from servoloop.controller.scripted_reset import run_reset
+from servoloop.controller.ticks import TickRunner
+from servoloop.core.arrays import Array
+from servoloop.core.errors import Fault
+from servoloop.core.history import History
+from servoloop.core.robot import Robot
+from servoloop.hardware.buses import bus_type
+from servoloop.system.clock import Clock
+from servoloop.system.realtime import no_collection
+
+HELD_S = 1.0
+"""The robot arms once the task's `ready` has held for this long."""
+WIRING_CHECK_TRIES = 3
+PATIENCE_S = 300.0
+"""A robot that nobody has attended to for this long must not arm when someone happens to pick it up."""
+REMINDER_S = 5.0
+RETURN_SHARE = 0.3
+"""Of a servo's top speed, for its way back to where a hand had put it."""
+
+
+class HandReset:
+    """`say` tells the operator something. Any wait ends as soon as `is_leaving` is true."""
+
+    def __init__(
+        self, robot: Robot, ticks: TickRunner, clock: Clock, say: Callable[[str], None], is_leaving: Callable[[], bool]
+    ) -> None:
+        self._robot = robot
+        self._spec = robot.spec
+        self._ticks = ticks
+        self._history = ticks.stepper.history
+        self._clock = clock
+        self._say = say
+        self._is_leaving = is_leaving
+        self._can_hold = bus_type(robot.spec.bus.kind).can_hold
+        self.servos_hold = self._can_hold and robot.spec.bus.stop == "hold"
+        """Whether the robot stays stiff when it is disarmed."""
+        self.waited_s = 0.0
+        """For how long it has waited, in all."""
+
+    def prepare(self, armed_within_s: float, wait_until: float) -> bool:
+        """Check the wiring if that is still to do, and wait for the start pose. False if it is cut short."""
+        if self._ticks.unchecked and not self._check_wiring(armed_within_s, wait_until):
+            return False
+        return self._await_start_pose(wait_until)
+
+    def return_servos(self, start_goals: Array, until: float) -> None:
+        """No hand can move servos that hold, and to let go would drop the robot, so they go back by themselves.
+
+        The task's reset knows the safe way. If it has none, they go slowly to the [1, actuators] `start_goals`.
+        """
+        self._say("the servos hold when stopped, so they return to the start pose by themselves")
+        fastest = RETURN_SHARE * self._spec.high
+
+        def straight_back(history: History) -> Array:
+            speeds = (start_goals - history.commands[:, -1]) * self._spec.rate_hz
+            return np.asarray(np.clip(speeds, -fastest, fastest))
+
+        task = self._robot.task
+        script = task.reset if task.reset(self._history).any() else straight_back
+        run_reset(self._robot, self._ticks, self._clock, until, script)
+
+    def _check_wiring(self, armed_within_s: float, wait_until: float) -> bool:
+        """In an arming of its own, since a test push takes the robot from its start pose. False if it is cut short."""
+        self._say(
+            "a short test push will check the wiring: hold the robot at its start pose, with its driven joints free"
+        )
+        ticks = self._ticks
+        most_armed_s = ticks.armed_s + armed_within_s
+        for tries_left in reversed(range(WIRING_CHECK_TRIES)):
+            if ticks.armed_s >= most_armed_s or not self._await_start_pose(wait_until):
+                return False
+            try:
+                with no_collection(), ticks.arming():
+                    until = self._clock.now() + most_armed_s - ticks.armed_s
+                    if not check_wiring(self._spec, ticks, self._clock, until, may_be_held=tries_left > 0):
+                        return False
+                    ticks.brake()
+                break
+            except JointHeld as joint:
+                self._say(f'"{joint}" did not move. Leave it free, and it is pushed again')
+        return ticks.armed_s < most_armed_s
+
+    def _await_start_pose(self, until: float) -> bool:
+        """Wait, disarmed, until the robot has been ready for a while. False if told to leave, or out of time."""
+        self._say(f"waiting for you to put {self._spec.name} at its start pose. It moves after {HELD_S:g} s there")
+        self._ticks.begin()
+        began = self._clock.now()
+        remind_at = began + REMINDER_S
+        last_unready = None
+        ready_ticks = 0
+        try:
+            while ready_ticks < HELD_S * self._spec.rate_hz:
+                if self._is_leaving() or self._clock.now() >= until:
+                    return False
+                self._ticks.sense()
+                ready_ticks = ready_ticks + 1 if self._robot.task.ready(self._history)[0] else 0
+                if ready_ticks == 0 and self._clock.now() >= remind_at:
+                    self._fault_if_waiting_is_futile(self._clock.now() - began)
+                    unready = unready_sensors(self._robot, self._ticks.trace, self._history.goal[0])
+                    if unready != last_unready:
+                        self._say(f"still waiting for the start pose: {self._why_unready()}")
+                    last_unready = unready
+                    remind_at += REMINDER_S
+            return not self._is_leaving()
+        finally:
+            self.waited_s += self._clock.now() - began
+
+    def _fault_if_waiting_is_futile(self, waited_s: float) -> None:
+        readings, name = self._ticks.readings, self._spec.name
+        # A limp servo reports its own position as the goal in force.
+        if self._can_hold and not np.allclose(readings.in_force, readings.values[:, self._spec.driven]):
+            raise Fault(
+                f"the servos are holding {name} away from its start pose, so no hand can move it there: "
+                f"{self._why_unready()}. Support it, switch their power off and on, and start again"
+            )
+        if waited_s >= PATIENCE_S:
+            raise Fault(f"nobody put {name} at its start pose in {PATIENCE_S:g} s: {self._why_unready()}")
+
+    def _why_unready(self) -> str:
+        return explain_unready(self._robot, self._ticks.trace, self._history.goal[0])
