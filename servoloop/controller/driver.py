@@ -34,7 +34,7 @@ class Driver(Protocol):
     def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
         """Returns the episode, or None if it was cut short, and the seconds that it used up."""
 
-    def rest(self, until: Callable[[], bool]) -> None:
+    def wait_disarmed(self, until: Callable[[], bool]) -> None:
         """Wait with the robot disarmed, still watching for a reason to stop."""
 
 
@@ -58,8 +58,8 @@ class LocalDriver:
         )
         return episode, self._used_s(order) - before_s
 
-    def rest(self, until: Callable[[], bool]) -> None:
-        self._loop.ticks.rest(until)
+    def wait_disarmed(self, until: Callable[[], bool]) -> None:
+        self._loop.ticks.wait_disarmed(until)
 
     def _used_s(self, order: Play) -> float:
         return self._loop.ticks.armed_s + (self._loop.waited_s if order.waiting_counts else 0.0)

@@ -9,7 +9,7 @@ from servoloop.controller.hand_reset import HandReset
 from servoloop.controller.preflight.wiring_check import check_wiring
 from servoloop.controller.scripted_reset import run_reset
 from servoloop.controller.stopping.braking import longest_brake_s
-from servoloop.controller.ticks import THE_ROBOT, TickRunner
+from servoloop.controller.ticks import ONLY_ROBOT, TickRunner
 from servoloop.core.arrays import Array
 from servoloop.core.plant import Plant
 from servoloop.core.robot import Robot
@@ -106,10 +106,10 @@ class Loop:
         """Read and infer, and never arm."""
         self.ticks.begin()
         try:
-            self._stepper.begin_episode(THE_ROBOT, self.rng)
+            self._stepper.begin_episode(ONLY_ROBOT, self.rng)
             with no_collection():
                 while self.ticks.ticker.tick * self._spec.period_s < seconds:
-                    self.ticks.note(Phase.SHADOW, act(self._stepper.observe()))
+                    self.ticks.make_row(Phase.SHADOW, act(self._stepper.observe()))
                     self.ticks.sense()
         finally:
             self.ticks.flush()
@@ -127,7 +127,7 @@ class Loop:
     def _act(self, act: Act, phase: Phase, until: float, watch: Watch | None) -> Episode | None:
         """Let the policy act until the episode ends. None if it was cut short."""
         stepper = self._stepper
-        stepper.begin_episode(THE_ROBOT, self.rng)
+        stepper.begin_episode(ONLY_ROBOT, self.rng)
         total_reward = 0.0
         while True:
             if (goal := self.goal) is not None:

@@ -61,7 +61,7 @@ class SteppedEpisode:
         while not self._is_over and not self._is_abandoned():
             self._loop.rng = np.random.default_rng(seed)  # So that each arming draws the same goal.
             self._loop.episode(self._act, Phase.POLICY, 0, watch=self._watch)
-            self._ticks.rest(until=lambda: self._is_over or self._has_action() or self._is_abandoned())
+            self._ticks.wait_disarmed(until=lambda: self._is_over or self._has_action() or self._is_abandoned())
 
     def _act(self, obs: Array) -> Array:
         self._is_answered = self._await_action() if self._has_begun else self._await_first_action()

@@ -20,7 +20,7 @@ from servoloop.system.realtime import Ticker
 
 BRAKE_S = 0.14
 """How long a sudden stop brakes before it disarms, unless a joint would still strike its stop."""
-THE_ROBOT = np.ones(1, dtype=bool)
+ONLY_ROBOT = np.ones(1, dtype=bool)
 """Chooses the only robot of a batch of one."""
 BLIND_TRIPS = (Trip.STALE, Trip.STALL, Trip.RUNAWAY)
 """After these, the readings or a drive's direction cannot be trusted."""
@@ -58,7 +58,7 @@ class TickRunner:
         """The newest fresh ones. There are none before `begin`."""
         self._row: LogRow | None = None  # The last tick's, which waits for its outcome.
 
-    def rest(self, until: Callable[[], bool]) -> None:
+    def wait_disarmed(self, until: Callable[[], bool]) -> None:
         """Wait disarmed, still watching the link, the stop switch and all that `check` watches."""
         pace = Ticker(self._clock, self._spec.period_s)
         while not until():
@@ -66,7 +66,7 @@ class TickRunner:
             pace.wait()
             self._plant.read()
 
-    def mark_checked(self, drive: int) -> None:
+    def mark_wiring_checked(self, drive: int) -> None:
         """That drive has passed the wiring check, so the Guard may brake it."""
         self.unchecked = tuple(each for each in self.unchecked if each != drive)
         self.stepper.guard.suspend_travel(self.unchecked)
@@ -96,7 +96,8 @@ class TickRunner:
         finally:
             self._armed = False
             self.armed_s += self._clock.now() - armed_at
-            self._first_tick += self.ticker.tick + 2  # Should this episode be armed again, its ticks show a gap.
+            # Should this episode be armed again, one tick's number is skipped, so that the log shows the break.
+            self._first_tick += self.ticker.tick + 2
             self.flush()
 
     def _stop_suddenly(self, error: BaseException) -> None:
@@ -134,7 +135,7 @@ class TickRunner:
             self.ticker.miss()
             self.ticker.check()
         self.readings = readings
-        self.stepper.restart(readings, THE_ROBOT)
+        self.stepper.restart(readings, ONLY_ROBOT)
         self.trace.clear()
         self.trace.add(self.stepper.history)
 
@@ -148,7 +149,7 @@ class TickRunner:
                 return
             self.stepper.applied = plan.commands
             self._plant.write(plan.commands)
-            self.note(Phase.BRAKE, plan.commands)
+            self.make_row(Phase.BRAKE, plan.commands)
             if not self._take(self._read()):
                 return
 
@@ -156,7 +157,7 @@ class TickRunner:
         """Pass a [1, actuators] action through the Guard to the plant. Returns this tick's row."""
         applied = self.stepper.command(proposed)
         self._plant.write(applied)
-        row = self.note(phase, proposed)
+        row = self.make_row(phase, proposed)
         self._raise_trip()
         return row
 
@@ -196,8 +197,8 @@ class TickRunner:
         if self.stepper.guard.trips[0]:
             raise Fault(self.stepper.guard.cause())
 
-    def note(self, phase: Phase, proposed: Array) -> LogRow:
-        """This tick's LogRow. It may be added to until the next `note` or `flush` records it."""
+    def make_row(self, phase: Phase, proposed: Array) -> LogRow:
+        """This tick's LogRow. It may be added to until the next `make_row` or `flush` records it."""
         self.flush()
         readings, stepper = self.readings, self.stepper
         self._row = LogRow(

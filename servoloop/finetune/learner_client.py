@@ -35,7 +35,7 @@ class LearnerClient:
                     self._is_adapting = False
             return not self._is_adapting or self._clock.now() - heard_at > PATIENCE_S
 
-        self._driver.rest(until=is_done)
+        self._driver.wait_disarmed(until=is_done)
         return result
 
     def roll_back(self) -> None:

@@ -37,7 +37,7 @@ SLUMP_SHARE = 0.3
 SLUMP_EPISODES = 3
 
 
-class RemoteLearner(Protocol):
+class LearnerHandle(Protocol):
     """The learner, as the robot's side sees it."""
 
     has_twin: bool
@@ -62,7 +62,7 @@ class Schedule:
     selector: PolicySelector
     goals: TrialGoals
     settings: FinetuneSettings
-    learner: RemoteLearner
+    learner: LearnerHandle
     say: Callable[[str], None]
     armed_s: float = 0.0
     episodes_begun: int = 0

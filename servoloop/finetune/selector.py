@@ -2,7 +2,8 @@
 
 A trial is an episode on the robot without exploration. A candidate replaces the best policy, in `judge_candidate`, when
 
-- it has had `least_trials` trials (the setting `trials`, or eight for a task with goals), and the best has had one, and
+- it has had `least_trials` trials (the setting `trials`: 3 by default, and at least 8 for a task with goals),
+- the best has had one, and
 - it is at least REPLACEMENT likely to be the better of the two, by `TrialStats.chance_better_than` in evidence.py.
 
 It is dropped as soon as it could not get there within MOST_TRIALS. Doing well in the twin, or in an exploring episode,
@@ -57,7 +58,7 @@ class PolicySelector:
         self.forecasts = {}
 
     def stats(self, version: int) -> TrialStats:
-        """Each other forecast that its trials contradict lowers the trust in this one. None ever raises it."""
+        """The twin is trusted less for each other policy that it forecast wrongly, and no more for one it got right."""
         others = [
             TrialStats(self._trials(other), forecast) for other, forecast in self.forecasts.items() if other != version
         ]

@@ -1,6 +1,6 @@
 """The table of buses: all that the rest of servoloop needs to know about a robot file's `bus.kind`.
 
-Another package adds a bus with one Plant class and an entry point. A built-in bus is one more entry of BUILT_IN.
+Another package adds a bus with one Plant class and an entry point. A built-in bus also needs an entry in BUILT_IN.
 "Adding a bus" in docs/servos.md gives the steps of both.
 """
 

@@ -63,7 +63,7 @@ class Adam:
     def captured_step(
         self, loss_and_metrics: Callable[..., Sequence[Tensor]], bf16: bool = False
     ) -> Callable[..., list[float]]:
-        """A faster `minimise`, for a loss that `Captured` can replay. Any other loss runs at torch's speed.
+        """A faster `minimise`, for a loss that can be `Captured` as a graph. Any other loss runs at torch's speed.
 
         `loss_and_metrics` gives the loss, then any other numbers of interest. The result takes the same arguments
         as arrays, takes one step, and returns those numbers.
@@ -80,10 +80,10 @@ class Adam:
             return differentiate(*map(torch.from_numpy, arguments))
 
         # onnxruntime has no bf16 products, and layers wide enough to gain from them outweigh torch's own costs.
-        replay = through_torch if bf16 and device.type == "cpu" else Captured(differentiate, device)
+        run = through_torch if bf16 and device.type == "cpu" else Captured(differentiate, device)
 
         def step(*arguments: Array) -> list[float]:
-            stacked, gradient = replay(*arguments)
+            stacked, gradient = run(*arguments)
             numbers: list[float] = stacked.tolist()
             self._step(numbers[0], gradient)
             return numbers

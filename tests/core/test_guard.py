@@ -34,6 +34,18 @@ def with_motor(spec, **changes):
     return RobotSpec.model_validate(data)
 
 
+def trip_after(spec, seconds, volts, arm_at):
+    """What the Guard makes of an arm that follows `arm_at(time)` under a steady command, with the pendulum at zero."""
+    guard, history, applied = Guard(spec, 1), History.empty(spec, 1, 0), np.array([[volts]])
+    history.values[0, :, 0] = arm_at(history.times[0])
+    for tick in range(1, round(seconds * spec.rate_hz) + 1):
+        values = np.array([[arm_at(tick * spec.period_s), 0.0]])
+        readings = Readings(np.array([tick * spec.period_s]), values / spec.per_count, values, applied)
+        guard.inspect(readings, applied, history)
+        history.push(readings, applied)
+    return guard.trips[0]
+
+
 @pytest.mark.parametrize("side", [1, -1])
 class TestEachLimitFromBothSides:
     @pytest.mark.parametrize(("asked", "given"), [(4.999, 4.999), (5.0, 5.0), (5.001, 5.0), (1e30, 5.0)])
@@ -70,6 +82,21 @@ class TestEachLimitFromBothSides:
             counts = np.array([[int(side * tick * counts_a_tick), 0]])
             stepper.sense(Readings(np.array([tick / 50]), counts, counts * furuta.spec.per_count, stepper.applied))
         assert stepper.guard.trips[0] == trip
+
+    @pytest.mark.parametrize(
+        ("first_speed", "acceleration", "volts", "trip"),
+        [(5, 60, -1.0, Trip.RUNAWAY), (5, 60, 1.0, Trip.NONE), (5, 60, -0.49, Trip.NONE), (200, -5, -5.0, Trip.NONE)],
+        ids=["reversed", "wired right", "hardly driven", "a flywheel that slows"],
+    )
+    def test_runaway(self, furuta, side, first_speed, acceleration, volts, trip):
+        spec = with_motor(furuta.spec, travel=None)
+        assert trip_after(spec, 1.0, side * volts, lambda t: side * (first_speed + acceleration * t / 2) * t) == trip
+
+    @pytest.mark.parametrize(
+        ("seconds", "top_speed", "trip"), [(0.4, 2.5, Trip.DEAD_ENCODER), (0.28, 2.5, Trip.NONE), (2, 1.9, Trip.NONE)]
+    )
+    def test_a_load_that_is_shaken_and_does_not_move(self, furuta, side, seconds, top_speed, trip):
+        assert trip_after(furuta.spec, seconds, 0.0, lambda t: side * top_speed * np.sin(25 * t) / 25) == trip
 
 
 @pytest.mark.parametrize(("repeats", "trip"), [(2, Trip.NONE), (3, Trip.STALE)])

@@ -189,7 +189,7 @@ def test_a_silent_bus_is_a_fault_within_100_ms(kind):
     bench.plant.read()
     bench.line.cut, cut_s = True, bench.clock.now()
     with pytest.raises(Fault, match="the bus on lockstep went silent"):
-        bench.loop.ticks.rest(lambda: False)
+        bench.loop.ticks.wait_disarmed(lambda: False)
     assert bench.clock.now() - cut_s < 0.1
 
 

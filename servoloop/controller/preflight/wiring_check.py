@@ -68,7 +68,7 @@ def check_wiring(spec: RobotSpec, ticks: TickRunner, clock: Clock, until: float,
                 return False
             ticks.send(Phase.RESET, action)
             ticks.sense()
-        ticks.mark_checked(drive)
+        ticks.mark_wiring_checked(drive)
     return True
 
 

@@ -77,7 +77,7 @@ class RemoteDriver:
         episode, armed_s = self._await("played")
         return TypeAdapter(Episode).validate_python(episode) if episode else None, armed_s
 
-    def rest(self, until: Callable[[], bool]) -> None:
+    def wait_disarmed(self, until: Callable[[], bool]) -> None:
         while not until():
             self._check()
             self._receive(SILENCE_S)

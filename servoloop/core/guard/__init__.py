@@ -7,13 +7,16 @@ Some limits change a command. Every action passes them in this order:
     travel.py         brakes a driven joint before its end stop
     servo_goal.py     moves a servo's goal, and keeps it in range (so off its end stops) and near its joint
 
-The others trip. A trip latches, and from then on every command is the one for rest:
+The others trip. A trip latches, and from then on every drive gets zero and every servo stays put:
 
     non_finite.py     the action is NaN or infinite
     stale_clock.py    the plant's clock has stopped
     stall.py          a joint is driven hard and does not move
     swinging_load.py  a swinging load is shaken and its encoder does not move
     runaway.py        a joint with no end stops runs away against its drive
+
+Two files also hold parts that others share. frozen_sensors.py follows which readings have stopped changing, and
+swinging_load.py has the Sway that travel.py sees through.
 """
 
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""Turns a servo's action, which is a speed, into a goal that stays in range and near the joint."""
+"""Turns a servo's action, which is a speed, into a goal position that stays in range and near the joint."""
 
 import numpy as np
 
@@ -23,7 +23,8 @@ class ServoGoalLimit:
         position = history.values[:, -1, self._spec.driven]
         least = np.maximum(self._min, position - self._max_lead)
         most = np.minimum(self._max, position + self._max_lead)
-        wanted = last_goal + commands * self._spec.period_s
+        speeds = commands  # A servo's columns hold its action until this limit, and its goal after it.
+        wanted = last_goal + speeds * self._spec.period_s
         # A limit only ever holds a goal back. One that starts outside them may come in, at its own pace.
         goal = clip(wanted, np.minimum(least, last_goal), np.maximum(most, last_goal))
         return np.where(self._spec.positional, goal, commands)

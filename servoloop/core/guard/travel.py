@@ -2,6 +2,8 @@
 
 At every tick it predicts where the joint would come to rest. As that point nears the margin before a stop, the drive
 that is allowed toward the stop falls through zero into braking. `[actuators.travel]` in robot.toml has the figures.
+On a real robot the limit starts once the drive has passed the wiring check, since a reversed motor would turn its
+braking into a push.
 """
 
 from collections.abc import Collection, Sequence
@@ -52,11 +54,11 @@ def stopping_point(position: Array, speed: Array, travel: TravelFigures) -> Arra
 
 
 def allowed_drive(position: Array, speed: Array, travel: TravelFigures) -> tuple[Array, Array]:
-    """The least and the most drive that each joint may have. All are [batch, drive]."""
-    rest = stopping_point(position, speed, travel)
+    """The least and the most that each drive may be commanded. All are [batch, drive]."""
+    stops_at = stopping_point(position, speed, travel)
     # Full drive is allowed while the stopping point is a taper inside the margin, none at it, and braking beyond it.
-    least = travel.full_drive * (travel.lowest - rest) / travel.taper
-    most = travel.full_drive * (travel.highest - rest) / travel.taper
+    least = travel.full_drive * (travel.lowest - stops_at) / travel.taper
+    most = travel.full_drive * (travel.highest - stops_at) / travel.taper
     # Braking fades with the speed, so a joint that is already past the margin is halted there, not thrown back.
     braking_a_fall = -travel.brake_gain * np.minimum(speed, 0)
     braking_a_rise = -travel.brake_gain * np.maximum(speed, 0)

@@ -120,14 +120,14 @@ class Guide:
         return ServoCalibration(id=servo, sign=sign, offset=offset, zero_count=zero, range=count_range)
 
     def _calibrate_board(self) -> Calibration | None:
-        spec, build = self._spec, Calibration.neutral(self._spec)
+        spec, calibration = self._spec, Calibration.neutral(self._spec)
         plant = LinkPlant(spec, self._wire, self._clock, self._check)
         self.notes += plant.notes
         driven = self._watch(plant)
         if self._ask is None:
             self.notes.append("with nobody to turn them, the encoders' signs are taken from the robot file")
         else:
-            build.sensors.update(
+            calibration.sensors.update(
                 {spec.sensor_names[i]: self._encoder_direction(self._ask, plant, i) for i in spec.encoders}
             )
             if self.problems:
@@ -137,18 +137,18 @@ class Guide:
             if actuator.sensor is None:
                 self.notes.append(f'"{actuator.name}" has no encoder, so its sign is taken from the robot file')
                 continue
-            plant.calibrate(build)
+            plant.calibrate(calibration)
             way = Homing(spec, index, driven, self._clock, self._check).direction()
-            build.actuators[actuator.name] = Direction(sign=way)
+            calibration.actuators[actuator.name] = Direction(sign=way)
             if actuator.travel:
-                plant.calibrate(build)
+                plant.calibrate(calibration)
                 reading = Homing(spec, index, driven, self._clock, self._check).centre()
                 low, high = actuator.travel.stops
                 if abs(reading) > OFF_CENTRE * (high - low):
                     self.notes.append(
                         f'"{actuator.sensor}" is centred, and reads {reading:+.2f} until the board resets'
                     )
-        return build
+        return calibration
 
     def _encoder_direction(self, ask: Ask, plant: Plant, index: int) -> Direction:
         sensor = self._spec.sensors[index]

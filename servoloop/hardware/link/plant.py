@@ -126,11 +126,11 @@ class LinkPlant:
     def shift_zero(self, values: Array) -> None:
         self._zero = self._zero + values
 
-    def calibrate(self, build: Calibration) -> None:
+    def calibrate(self, calibration: Calibration) -> None:
         """From now on, use these signs for the sensors and the motors."""
         spec = self._spec
-        self._per_count = spec.per_count * [build.sensors[name].sign for name in spec.sensor_names]
-        self._signs = np.array([build.actuators[name].sign for name in spec.actuator_names])
+        self._per_count = spec.per_count * [calibration.sensors[name].sign for name in spec.sensor_names]
+        self._signs = np.array([calibration.actuators[name].sign for name in spec.actuator_names])
 
     def answers(self, within_s: float) -> bool:
         """Whether one READ, never repeated, is answered."""

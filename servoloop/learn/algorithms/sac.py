@@ -1,4 +1,4 @@
-"""Soft actor-critic: twin Q critics fitted from replay, and an actor that climbs them with an entropy bonus.
+"""Soft actor-critic: two Q critics fitted from replay, and an actor that climbs them with an entropy bonus.
 
 For a batch of (s, a, r, s′) from replay, with a′ ~ π(·|s′), ã ~ π(·|s), target critics Q̄ and a target entropy H̄:
 
@@ -8,7 +8,8 @@ For a batch of (s, a, r, s′) from replay, with a′ ~ π(·|s′), ã ~ π(·|
     actor loss     α·log π(ã|s) − minᵢ Qᵢ(s, ã)
     alpha loss     log α·(−log π(ã|s) − H̄)
 
-Q̄ lies between the mean of the two target critics and the lower one. r sums n rewards, and γⁿ is 0 after a termination.
+Q̄ lies `pessimism` of the way from the mean of the two target critics to the lower one. r sums n discounted rewards,
+times `reward_scale`, which brings their root mean square to `reward_size`. γⁿ is 0 after a termination.
 """
 
 import math
@@ -42,7 +43,7 @@ class SacSettings(OffPolicySettings):
     target_entropy: float = -0.5
     """For each action."""
     pessimism: Share = 0.5
-    """Q's target lies this far from the mean of the twin critics toward the lower one."""
+    """Q's target lies this far from the mean of the two critics toward the lower one."""
 
 
 class Sac(OffPolicy):
@@ -79,10 +80,10 @@ class Sac(OffPolicy):
         """y, of shape [batch]."""
         next_state = self.actor.normalise(next_obs)
         next_action, log_prob = self.actor.gaussian(next_state).squashed_sample(noise)
-        twin_q: Tensor = self.q.targets(next_state, next_action)  # [2, batch]
-        mean_q, lower_q = twin_q.mean(0), twin_q.amin(0)
+        both_q: Tensor = self.q.targets(next_state, next_action)  # [2, batch]
+        mean_q, lower_q = both_q.mean(0), both_q.amin(0)
         next_q = mean_q + self.settings.pessimism * (lower_q - mean_q)
-        # Entropy counts from its target. From zero it would be a tax on every step, and a reason to end the episode.
+        # Subtract the target entropy. Otherwise a negative entropy lowers each step's value, and rewards ending early.
         soft_value = next_q - self._alpha() * (log_prob + self._target_entropy)
         return reward + discount * soft_value
 
@@ -90,8 +91,8 @@ class Sac(OffPolicy):
         self, obs: Tensor, action: Tensor, reward: Tensor, next_obs: Tensor, discount: Tensor, noise: Tensor
     ) -> list[Tensor]:
         target = self._target(reward, next_obs, discount, noise)
-        twin_q = self.q.critics(self.actor.normalise(obs), action)
-        return [(twin_q - target).square().mean()]
+        both_q = self.q.critics(self.actor.normalise(obs), action)
+        return [(both_q - target).square().mean()]
 
     def _actor_and_alpha_loss(self, obs: Tensor, noise: Tensor) -> list[Tensor]:
         """Their sum, and then the metrics. Neither has a gradient in the other's parameters, so one step does both."""

@@ -73,7 +73,7 @@ def _serve(stream: MessageStream, opening: dict[str, Any], folder: Path) -> None
         session.checks.append(listen)
         stream.send(opened=[f"the robot's computer keeps its own log in {run.folder.resolve()}"])
         while True:
-            driver.rest(until=lambda: bool(orders))
+            driver.wait_disarmed(until=lambda: bool(orders))
             order = orders.popleft()
             policy = Policy(base64.b64decode(order["policy"]), "the policy that was sent")
             policy.require(robot)

@@ -140,7 +140,7 @@ def _drive(session: Session, loop: Loop, policy: Policy, options: LoopOptions) -
 
 def _serve_episodes(session: Session, loop: Loop, program: Program) -> None:
     while True:
-        loop.ticks.rest(until=lambda: bool(program.orders) or program.is_leaving)
+        loop.ticks.wait_disarmed(until=lambda: bool(program.orders) or program.is_leaving)
         if program.is_leaving:
             return
         order = program.orders.popleft()
