@@ -9,7 +9,7 @@ from typing import Any
 from servoloop import workflows
 from servoloop.formats.run import new_folder
 
-WORN = "emulator:worn"
+WORN, WORN_OUT = "emulator:worn", "emulator:worn-out"
 SCORE = ("return_mean", "return_std", "success_rate", "success_rate_interval")
 
 
@@ -29,12 +29,18 @@ def run_demo(out: str | Path | None, seed: int | None, threads: int | None) -> d
     _announce(2, "Run it in real time, over a serial port, on a healthy emulated rig")
     healthy = deploy(trained, "emulator", 1, "healthy")
     _announce(3, "Run it on a worn rig: a heavier tip, a weaker motor, late commands")
-    before = deploy(trained, WORN, 2, "before")
+    port = WORN
+    before = deploy(trained, port, 2, "before")
+    if before["success_rate"]:  # Some seeds' policies just get by there, which would leave little to show.
+        _announce(3, "This policy gets by on that rig, so run it on one whose commands come later still")
+        (folder / "before").rename(folder / "gets-by")
+        port = WORN_OUT
+        before = deploy(trained, port, 2, "before")
     _announce(4, "Fine-tune it on the worn rig")
-    tuning = workflows.finetune(folder / "train", port=WORN, seed=seed, threads=threads, out=folder / "finetune")
+    tuning = workflows.finetune(folder / "train", port=port, seed=seed, threads=threads, out=folder / "finetune")
     shutil.copyfile(tuning["policy"], tuned)
     _announce(5, "Run the result on the worn rig")
-    after = deploy(tuned, WORN, 3, "after")
+    after = deploy(tuned, port, 3, "after")
     report = workflows.report(
         *(folder / name for name in ("train", "before", "finetune", "after")), out=folder / "report.html"
     )
@@ -42,6 +48,7 @@ def run_demo(out: str | Path | None, seed: int | None, threads: int | None) -> d
         "healthy": healthy,
         "before": before,
         "after": after,
+        "port": port,
         **report,
         "outcome": tuning["outcome"],
         "robot_seconds": tuning["robot_seconds"],
