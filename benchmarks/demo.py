@@ -22,12 +22,12 @@ def main():
     options = parser.parse_args()
     options.folder.mkdir(exist_ok=True)
     demos = {seed: once(options.folder / f"seed{seed}", "demo", "--seed", seed) for seed in options.seeds}
-    print("| Seed | Wall s | Outcome | Robot-s | Success before | Success after | Further successes | Their return |")
+    print("| Seed | Rig | Wall s | Outcome | Robot-s | Before | After | Further successes on worn | Return |")
     for seed, demo in demos.items():
         further = score(find_robot("furuta"), "worn", Path(demo["policy"]), options.episodes)
         successes = round(further["success_rate"] * options.episodes)
         print(
-            f"| {seed} | {demo['wall_s']:.0f} | {demo['outcome']} | {demo['robot_seconds']:.0f} "
+            f"| {seed} | {demo['port']} | {demo['wall_s']:.0f} | {demo['outcome']} | {demo['robot_seconds']:.0f} "
             f"| {demo['before']['success_rate']:.0%} | {demo['after']['success_rate']:.0%} "
             f"| {successes} of {options.episodes} | {further['return_mean']:.0f} |",
             flush=True,
