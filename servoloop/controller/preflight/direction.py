@@ -22,7 +22,7 @@ FIT_RATE_HZ = 100
 """Faster readings are thinned, since their differences would be mostly rounding."""
 
 
-class Direction(IntEnum):
+class EffectSign(IntEnum):
     """The sign of an effect, as far as the readings show it. For a drive, NEGATIVE is a reversed motor."""
 
     NEGATIVE = -1
@@ -30,7 +30,7 @@ class Direction(IntEnum):
     POSITIVE = 1
 
 
-def drive_direction(spec: RobotSpec, index: int, trace: Trace, ticks: int, error_ratio: float) -> Direction:
+def drive_direction(spec: RobotSpec, index: int, trace: Trace, ticks: int, error_ratio: float) -> EffectSign:
     """The sign of the gain in: acceleration = gain · the late command + a steady force, spring, drag and loads.
 
     Both sides are integrated once, so the fit is of the speeds between the last `ticks` readings.
@@ -59,13 +59,13 @@ def drive_direction(spec: RobotSpec, index: int, trace: Trace, ticks: int, error
     rounding_std = abs(spec.per_count[joint]) / steps_s.mean() / np.sqrt(6)
 
     with_loads = _clear_sign(speeds, np.column_stack([own_motion, sway]), pushes, rounding_std, error_ratio)
-    if with_loads is not Direction.UNKNOWN:
+    if with_loads is not EffectSign.UNKNOWN:
         return with_loads
     # Passive joints that only follow this one, like those of a free base, would explain the motor's doing away.
     return _clear_sign(speeds, own_motion, pushes, rounding_std, error_ratio)
 
 
-def load_direction(spec: RobotSpec, index: int, load: str, trace: Trace, ticks: int) -> Direction:
+def load_direction(spec: RobotSpec, index: int, load: str, trace: Trace, ticks: int) -> EffectSign:
     """The sign that the load's `sway` has on this rig. It needs neither the commands nor their delay.
 
     A load lags behind its joint: its acceleration = −lag · cos(angle) · the joint's + gravity · sin(angle) − drag.
@@ -104,14 +104,14 @@ def _thinned(spec: RobotSpec, array: Array) -> Array:
 
 def _clear_sign(
     measured: Array, own_motion: Array, candidates: list[Array], rounding_std: float, error_ratio: float
-) -> Direction:
+) -> EffectSign:
     """The sign with which one of the candidates explains what the [row, term] `own_motion` leaves of `measured`.
 
     Without it, or with the other sign, the squared errors must be `error_ratio` times as large.
     """
     coefficients = own_motion.shape[1] + 1
     if len(measured) < coefficients + SPARE_READINGS:
-        return Direction.UNKNOWN
+        return EffectSign.UNKNOWN
 
     # Take out of every column whatever the joint's own motion could explain.
     columns = np.column_stack([measured, *candidates])
@@ -130,5 +130,5 @@ def _clear_sign(
     rival_error = errors[has_other_sign].min(initial=error_with_none)
     rounding_error = len(measured) * rounding_std**2
     if rival_error > error_ratio * max(errors[best], rounding_error):
-        return Direction(int(np.sign(agreement[best])))
-    return Direction.UNKNOWN
+        return EffectSign(int(np.sign(agreement[best])))
+    return EffectSign.UNKNOWN

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from servoloop.controller.preflight.direction import Direction, drive_direction, load_direction
+from servoloop.controller.preflight.direction import EffectSign, drive_direction, load_direction
 from servoloop.controller.ticks import TickRunner
 from servoloop.controller.trace import Trace
 from servoloop.core.arrays import Array
@@ -115,12 +115,12 @@ class WiringCheck:
 
     def _attempts(self) -> Iterator[float]:
         """Push or rock, until the motor's direction and that of every load are known."""
-        motor = Direction.UNKNOWN
+        motor = EffectSign.UNKNOWN
         settling_s = SETTLING_S
         has_left_a_stop = False
         for rocking in ROCKINGS:
             is_at_rest = False
-            if motor is Direction.UNKNOWN:
+            if motor is EffectSign.UNKNOWN:
                 is_at_rest = yield from self._settle(settling_s)
             settling_s = 0.0
 
@@ -128,23 +128,23 @@ class WiringCheck:
                 moved_before_resting = self._readings_seen > self._still_ticks + 1
                 was_thrown_at_a_stop = moved_before_resting and self._is_near_a_stop()
                 motor = yield from self._test_push()
-                if motor is Direction.POSITIVE and was_thrown_at_a_stop and not has_left_a_stop:
+                if motor is EffectSign.POSITIVE and was_thrown_at_a_stop and not has_left_a_stop:
                     # What pressed it there may just then have let go, so it must follow a second time.
-                    motor = Direction.UNKNOWN
+                    motor = EffectSign.UNKNOWN
                     settling_s = SETTLING_S
                     has_left_a_stop = True
             else:
                 yield from self._rock(rocking.length_share * self._longest_rock_s)
-                if motor is Direction.UNKNOWN:
+                if motor is EffectSign.UNKNOWN:
                     motor = drive_direction(
                         self._spec, self._index, self._trace, self._readings_seen, rocking.error_ratio
                     )
 
-            if motor is Direction.NEGATIVE:
+            if motor is EffectSign.NEGATIVE:
                 raise PlantFault(f'reversed motor: "{self._actuator.name}" moves against its command. Run `calibrate`')
-            if motor is Direction.POSITIVE and not self._unproven_loads():
+            if motor is EffectSign.POSITIVE and not self._unproven_loads():
                 return
-        if motor is Direction.UNKNOWN:
+        if motor is EffectSign.UNKNOWN:
             raise self._cannot_tell_motor()
         raise self._cannot_tell_load(self._unproven_loads()[0])
 
@@ -166,7 +166,7 @@ class WiringCheck:
                     return False
                 still_ticks = 0
 
-    def _test_push(self) -> Generator[float, None, Direction]:
+    def _test_push(self) -> Generator[float, None, EffectSign]:
         """Push a joint that is at rest, and return whether it follows its command or goes against it."""
         drive = self._inward_drive()
         forward = math.copysign(1, drive)
@@ -180,7 +180,7 @@ class WiringCheck:
         has_followed = moved > clear_move
         has_stirred = abs(moved) > self._flicker
         if has_followed and not self._travel.sway:
-            return Direction.POSITIVE
+            return EffectSign.POSITIVE
 
         # The same drive the other way takes back the speed, swings a load, or frees a joint that rests on a stop.
         speed_before_pull = self._speed()
@@ -191,17 +191,17 @@ class WiringCheck:
         moved_back = (turning_point - self._position()) * forward
 
         if has_followed:
-            return Direction.POSITIVE
+            return EffectSign.POSITIVE
         if self._may_be_held and moved > -self._far:
             raise JointHeld(self._actuator.name)
         if moved < -clear_move:
             # A hand that lets go, or a knock, can throw the joint just then. A reversed motor also fails to pull.
             pulled_the_wrong_way = (self._speed() - speed_before_pull) * drive > 0
-            return Direction.NEGATIVE if pulled_the_wrong_way and not self._may_be_held else Direction.UNKNOWN
+            return EffectSign.NEGATIVE if pulled_the_wrong_way and not self._may_be_held else EffectSign.UNKNOWN
         if has_stirred:
-            return Direction.UNKNOWN
+            return EffectSign.UNKNOWN
         if moved_back > self._flicker:
-            return Direction.POSITIVE if moved_back > clear_move else Direction.UNKNOWN
+            return EffectSign.POSITIVE if moved_back > clear_move else EffectSign.UNKNOWN
         raise PlantFault(
             f'stall: "{self._actuator.name}" does not follow a test push. It is jammed or reversed, or its encoder is '
             'dead. If it is only stiff or heavy, raise its "travel.nudge_share"'
