@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from servoloop.controller.preflight.start_pose import explain_unready, unready_sensors
+from servoloop.controller.preflight.start_pose import StartPoseFault, explain_unready, unready_sensors
 from servoloop.controller.preflight.wiring_check import JointHeld, check_wiring
 from servoloop.controller.scripted_reset import run_reset
 from servoloop.controller.ticks import TickRunner
 from servoloop.core.arrays import Array
-from servoloop.core.errors import Fault
 from servoloop.core.history import History
 from servoloop.core.robot import Robot
 from servoloop.hardware.buses import bus_type
@@ -117,12 +116,12 @@ class HandReset:
         readings, name = self._ticks.readings, self._spec.name
         # A limp servo reports its own position as the goal in force.
         if self._can_hold and not np.allclose(readings.in_force, readings.values[:, self._spec.driven]):
-            raise Fault(
+            raise StartPoseFault(
                 f"the servos are holding {name} away from its start pose, so no hand can move it there: "
                 f"{self._why_unready()}. Support it, switch their power off and on, and start again"
             )
         if waited_s >= PATIENCE_S:
-            raise Fault(f"nobody put {name} at its start pose in {PATIENCE_S:g} s: {self._why_unready()}")
+            raise StartPoseFault(f"nobody put {name} at its start pose in {PATIENCE_S:g} s: {self._why_unready()}")
 
     def _why_unready(self) -> str:
         return explain_unready(self._robot, self._ticks.trace, self._history.goal[0])

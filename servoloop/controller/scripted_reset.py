@@ -2,10 +2,15 @@
 
 from collections.abc import Callable
 
-from servoloop.controller.preflight.start_pose import ResetProgress, describe_readings, explain_unready, unready_sensors
+from servoloop.controller.preflight.start_pose import (
+    ResetProgress,
+    StartPoseFault,
+    describe_readings,
+    explain_unready,
+    unready_sensors,
+)
 from servoloop.controller.ticks import TickRunner
 from servoloop.core.arrays import Array
-from servoloop.core.errors import Fault
 from servoloop.core.history import History
 from servoloop.core.robot import Robot
 from servoloop.formats.log_row import Phase
@@ -31,7 +36,7 @@ def run_reset(robot: Robot, ticks: TickRunner, clock: Clock, until: float, scrip
             return False
         if clock.now() >= give_up_at:
             reason = explain_unready(robot, ticks.trace, history.goal[0])
-            raise Fault(f"the reset did not reach the start pose in {spec.episode.reset_s:g} s: {reason}")
+            raise StartPoseFault(f"the reset did not reach the start pose in {spec.episode.reset_s:g} s: {reason}")
         ticks.send(Phase.RESET, script(history))
         ticks.sense()
         ready_ticks = ready_ticks + 1 if robot.task.ready(history)[0] else 0
@@ -45,7 +50,7 @@ def _fault_if_unready(robot: Robot, ticks: TickRunner, diverging: list[int]) -> 
     unready = unready_sensors(robot, ticks.trace, ticks.stepper.history.goal[0])
     if worse := sorted(set(diverging) & set(unready)):
         readings = describe_readings(robot.spec, ticks.trace, worse)
-        raise Fault(
+        raise StartPoseFault(
             f"the reset makes things worse: {readings}. Check the signs of "
             "the encoders with `calibrate`, and the task's `reset`"
         )

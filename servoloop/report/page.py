@@ -116,10 +116,10 @@ def _log_figures(run: Run, robot: Robot, log: Log, last_episode: int | None) -> 
         "guard": guard_events(log, robot.spec),
         "versions": versions[-MOST_VERSIONS:],
     }
-    steps = log.episode_steps(last_episode, TRACE_STEPS) if last_episode else log.steps(most=TRACE_STEPS)
+    recording = log.episode_steps(last_episode, TRACE_STEPS) if last_episode else log.steps(most=TRACE_STEPS)
     replays = {}
     if last_episode and (robot.folder / robot.spec.simulation.model).exists() and not unidentifiable(robot):
-        replays["model"] = replay_recording(replace(robot, twin=None), steps)
+        replays["model"] = replay_recording(replace(robot, twin=None), recording)
         if run.fit.exists():
-            replays["twin"] = replay_recording(replace(robot, twin=load_twin(run.fit)), steps)
-    return section | {"traces": plots.traces(robot, steps, replays), "replayed": bool(replays)}
+            replays["twin"] = replay_recording(replace(robot, twin=load_twin(run.fit)), recording)
+    return section | {"traces": plots.traces(robot, recording, replays), "replayed": bool(replays)}

@@ -61,15 +61,15 @@ def episode_returns(runs: dict[str, list[Episode]]) -> str:
     return _png(figure)
 
 
-def traces(robot: Robot, steps: Recording, replays: dict[str, Replayed]) -> str:
+def traces(robot: Robot, recording: Recording, replays: dict[str, Replayed]) -> str:
     """One panel for each sensor, with the simulator's replays over it, and then one for each actuator."""
-    times = steps.column("time_s").astype(float)
+    times = recording.column("time_s").astype(float)
     start_s = times[0]
     sensors = robot.spec.sensors[:MOST_TRACES]
     actuators = robot.spec.actuators[: MOST_TRACES // 2]
     figure, axes = _panels(len(sensors) + len(actuators), 1, 1.4)
     for panel, sensor in zip(axes, sensors, strict=False):
-        measured = steps.column(f"value.{sensor.name}").astype(float)
+        measured = recording.column(f"value.{sensor.name}").astype(float)
         panel.plot(times - start_s, measured, "k", linewidth=1.6, label="robot")
         for index, (label, replayed) in enumerate(replays.items()):
             if sensor.name in replayed.values:
@@ -80,7 +80,7 @@ def traces(robot: Robot, steps: Recording, replays: dict[str, Replayed]) -> str:
         # A servo's action is a speed and its command a goal, so they cannot share an axis.
         fields = ["applied"] if actuator.mode == "position" else ["proposed", "applied"]
         for field in fields:
-            commands = steps.column(f"{field}.{actuator.name}").astype(float)
+            commands = recording.column(f"{field}.{actuator.name}").astype(float)
             panel.plot(times - start_s, commands, COMMAND_COLOURS[field], linewidth=1, label=field)
         panel.set_ylabel(_text(f"{actuator.name}\ncommand"), fontsize=8)
     for panel in (axes[0], axes[len(sensors)]):

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from servoloop.controller.loop import Act, Loop
-from servoloop.controller.preflight.start_pose import explain_unready
+from servoloop.controller.preflight.start_pose import StartPoseFault, explain_unready
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault
 from servoloop.core.guard.limit import Trip
@@ -60,7 +60,7 @@ class Rehearsal:
                 self.loop.episode(act, Phase.POLICY, 0, watch=watch, ends_within_s=longest_s)
             if not ticks:
                 reason = explain_unready(self._robot, self.loop.ticks.trace, self.loop.ticks.stepper.history.goal[0])
-                raise Fault(f"a hand held it at its start pose, and `ready` did not stay true: {reason}")
+                raise StartPoseFault(f"a hand held it at its start pose, and `ready` did not stay true: {reason}")
         except Fault:
             # A reckless policy may well run the robot into something, and then the Guard is right to stop it.
             was_acting = ticks > 0 and not finished
@@ -95,8 +95,7 @@ def rehearsal_problems(robot: Robot) -> Iterator[str]:
 def _fault_problem(robot: Robot, fault: Fault) -> str:
     """A fault in the reset is the task's to mend, and any other the robot file's."""
     cause = f"in a rehearsal, {str(fault).rstrip('.')}."
-    in_reset = "the reset" in str(fault) or "start pose" in str(fault)
-    if not in_reset:
+    if not isinstance(fault, StartPoseFault):
         return f"{robot.folder / SPEC_FILE}: {cause}"
     fix = f'Correct `reset` or `ready`, or raise "episode.reset_s" in {SPEC_FILE}.'
     if not robot.spec.episode.reset_by_hand:

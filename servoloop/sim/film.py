@@ -69,10 +69,10 @@ def _policy_frames(env: gymnasium.Env[Any, Any], policy: Policy, seed: int) -> F
 def _recorded_frames(robot: Robot, log: Log, episode: int) -> Frames:
     model = Model.load(robot)
     ticks_per_frame = max(1, round(robot.spec.rate_hz / FRAMES_PER_S))
-    steps = log.episode_steps(episode, ticks_per_frame * MAX_FRAMES)
+    recording = log.episode_steps(episode, ticks_per_frame * MAX_FRAMES)
     data = mujoco.MjData(model.mj)
     with Camera(model.mj) as camera:
-        for values in steps.group("value", model.encoder_names())[::ticks_per_frame]:
+        for values in recording.group("value", model.encoder_names())[::ticks_per_frame]:
             data.qpos[model.encoder_qpos_indices()] = values
             yield camera.render(data), ticks_per_frame * robot.spec.period_s
 

@@ -51,12 +51,12 @@ def unidentifiable(robot: Robot) -> str | None:
     return None
 
 
-def identify(robot: Robot, steps: Recording, working: Callable[[], None] = lambda: None) -> Twin:
+def identify(robot: Robot, recording: Recording, working: Callable[[], None] = lambda: None) -> Twin:
     """Fit a twin to these steps. `working` is called now and then, and may raise to give up."""
     if reason := unidentifiable(robot):
         raise InputError(f"cannot fit a twin: {reason}.")
     model = Model.load(robot)
-    fitted, held_out = cut_windows(model, steps)
+    fitted, held_out = cut_windows(model, recording)
     if len(fitted) < FEWEST_WINDOWS or not len(held_out):
         raise InputError("cannot fit a twin: the log holds under two seconds of unbroken, armed motion.")
     held_out = held_out.at_most(HELD_OUT_WINDOWS)

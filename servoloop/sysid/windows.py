@@ -54,11 +54,11 @@ class Replayed:
     values: dict[str, Array]
 
 
-def cut_windows(model: Model, steps: Recording) -> tuple[Windows, Windows]:
+def cut_windows(model: Model, recording: Recording) -> tuple[Windows, Windows]:
     """Windows to fit to, and windows to hold out. They come from different blocks of time, so they share no step."""
     spec = model.robot.spec
     ticks = _window_ticks(spec)
-    windows = _all_windows(model, steps, ticks)
+    windows = _all_windows(model, recording, ticks)
     block_ticks = max(round(BLOCK_S * spec.rate_hz), 3 * ticks)
     block, tick_in_block = np.divmod(windows.rows, block_ticks)
 
@@ -86,14 +86,14 @@ def simulate_windows(model: Model, params: ModelParams, start: Array, commands: 
     return np.asarray(after_each_tick[..., model.encoder_qpos_indices()] + zero_error[:, None])
 
 
-def replay_recording(robot: Robot, steps: Recording) -> Replayed:
+def replay_recording(robot: Robot, recording: Recording) -> Replayed:
     """Simulate a recording in the robot's twin, or else its model, for plotting.
 
     It goes in short stretches, each from the measured state: left alone, even a perfect model would drift off.
     """
     model = Model.load(robot)
     ticks = _window_ticks(robot.spec)
-    windows = _all_windows(model, steps, ticks)
+    windows = _all_windows(model, recording, ticks)
     if not len(windows):
         return Replayed(np.zeros(0), {})
     end_to_end = (windows.rows - windows.rows[0]) % ticks == 0
@@ -109,7 +109,7 @@ def replay_recording(robot: Robot, steps: Recording) -> Replayed:
     with_gaps = np.pad(values, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)  # One NaN after each window.
     by_encoder = with_gaps.reshape(-1, values.shape[2]).T
     rows = windows.rows[:, None] + np.arange(1, ticks + 2)
-    times = steps.column("time_s").astype(np.float64)[rows].ravel()
+    times = recording.column("time_s").astype(np.float64)[rows].ravel()
     return Replayed(times, dict(zip(model.encoder_names(), by_encoder, strict=True)))
 
 
@@ -117,21 +117,21 @@ def _window_ticks(spec: RobotSpec) -> int:
     return max(2, round(WINDOW_S * spec.rate_hz))
 
 
-def _all_windows(model: Model, steps: Recording, ticks: int) -> Windows:
+def _all_windows(model: Model, recording: Recording, ticks: int) -> Windows:
     """One for every step around which the robot was driven without a break. They overlap."""
     spec = model.robot.spec
     queued = queue_length(spec) - 1
-    was_driven = ~steps.lost_writes(spec) & (steps.column("phase") != Phase.SHADOW)
-    rows = np.flatnonzero(steps.unbroken(spec, max(MARGIN_TICKS, queued), ticks + 2, was_driven))
+    was_driven = ~recording.lost_writes(spec) & (recording.column("phase") != Phase.SHADOW)
+    rows = np.flatnonzero(recording.unbroken(spec, max(MARGIN_TICKS, queued), ticks + 2, was_driven))
 
     # Each window's readings: the margin, its start, its ticks, and one more for the slope at its end.
     span = rows[:, None] + np.arange(-MARGIN_TICKS, ticks + 2)
-    times = steps.column("time_s").astype(np.float64)[span]
-    values = _remove_jitter(times, steps.group("value", model.encoder_names())[span], spec.period_s)
+    times = recording.column("time_s").astype(np.float64)[span]
+    values = _remove_jitter(times, recording.group("value", model.encoder_names())[span], spec.period_s)
 
     two_before, one_before, position, one_after, two_after = values[:, :5].swapaxes(0, 1)
     speed = (two_before - 8 * one_before + 8 * one_after - two_after) / (12 * spec.period_s)  # Five-point stencil.
-    commands = steps.group("applied", spec.actuator_names)[rows[:, None] + np.arange(-queued, ticks)]
+    commands = recording.group("applied", spec.actuator_names)[rows[:, None] + np.arange(-queued, ticks)]
     return Windows(rows, np.hstack([position, speed]), commands, values[:, MARGIN_TICKS + 1 : -1])
 
 

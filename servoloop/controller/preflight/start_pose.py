@@ -6,6 +6,7 @@ import numpy as np
 
 from servoloop.controller.trace import Trace
 from servoloop.core.arrays import Array, Mask
+from servoloop.core.errors import Fault
 from servoloop.core.history import History
 from servoloop.core.robot import Robot
 from servoloop.core.spec import RobotSpec
@@ -22,6 +23,10 @@ RETURNING_SHARE = 0.9
 """A joint whose peak falls to this share from one stretch to the next is on its way back."""
 NEAR = {"rad": 0.2, "m": 0.05}
 """This far from the middle of its start range, a joint is near it however narrow that range is."""
+
+
+class StartPoseFault(Fault):
+    """Neither the reset nor a hand brought the robot to its start pose."""
 
 
 def start_values(spec: RobotSpec) -> Array:
