@@ -76,8 +76,10 @@ class Tuning:
 
 
 def test_a_robot_that_changes_at_work_is_noticed_and_balances_again(furuta, trained):
-    bench = Bench(furuta, payload_kg={"tip": 0.02}, payload_after_s=15.5)
-    tuning = Tuning(trained, bench, practice_steps=30_000)
+    bench = Bench(furuta, payload_kg={"tip": 0.012}, payload_after_s=15.5)
+    tuning, rig = Tuning(trained, bench, practice_steps=30_000), bench.board.rig
+    late = rig._preset.model_copy(update={"delay_ms": 40.0})  # Some policies shrug off a weight alone.
+    bench.each_tick = lambda: len(tuning.schedule.played) == 2 and setattr(rig, "_preset", late)
     tuning.schedule.work(9)
     played = tuning.schedule.played
     assert tuning.schedule.drifts == [4]

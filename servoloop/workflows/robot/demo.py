@@ -30,12 +30,12 @@ def run_demo(out: str | Path | None, seed: int | None, threads: int | None) -> d
     healthy = deploy(trained, "emulator", 1, "healthy")
     _announce(3, "Run it on a worn rig: a heavier tip, a weaker motor, late commands")
     port = WORN
-    before = deploy(trained, port, 2, "before")
+    before = deploy(trained, port, 1, "before")
     if before["success_rate"]:  # Some seeds' policies just get by there, which would leave little to show.
         _announce(3, "This policy gets by on that rig, so run it on one whose commands come later still")
         (folder / "before").rename(folder / "gets-by")
         port = WORN_OUT
-        before = deploy(trained, port, 2, "before")
+        before = deploy(trained, port, 1, "before")
     _announce(4, "Fine-tune it on the worn rig")
     tuning = workflows.finetune(folder / "train", port=port, seed=seed, threads=threads, out=folder / "finetune")
     shutil.copyfile(tuning["policy"], tuned)
