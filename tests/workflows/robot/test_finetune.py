@@ -46,7 +46,7 @@ def test_killed_it_leaves_no_process_and_resumes_with_every_step_and_new_policie
 
 
 def test_a_run_that_fails_every_episode_says_so(cli, trained):
-    code, result, _ = cli.run("finetune", trained, "--port", "emulator:worn", "--robot-seconds", 14, "--out", "out")
+    code, result, _ = cli.run("finetune", trained, "--port", "emulator:worn-out", "--robot-seconds", 14, "--out", "out")
     assert (code, result["outcome"], result["fault"]) == (4, "failed", None)
     assert (result["success_after"], result["success_after_interval"]) == (0, [0, 0.793])
     assert json.loads(Path("out/result.json").read_text())["outcome"] == "failed"
