@@ -6,8 +6,9 @@ A trial is an episode on the robot without exploration. A candidate replaces the
 - the best has had one, and
 - it is at least REPLACEMENT likely to be the better of the two, by `TrialStats.chance_better_than` in evidence.py.
 
-It is dropped as soon as it could not get there within MOST_TRIALS. Doing well in the twin, or in an exploring episode,
-only makes a policy the candidate. The run's policy.onnx is rewritten straight after the trial that decides.
+It is dropped as soon as its results so far, repeated up to MOST_TRIALS, would not get there: one failed trial can be
+enough. Doing well in the twin, or in an exploring episode, only makes a policy the candidate. The run's policy.onnx is
+rewritten straight after the trial that decides.
 """
 
 import math

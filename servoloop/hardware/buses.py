@@ -1,4 +1,4 @@
-"""The table of buses: all that the rest of servoloop needs to know about a robot file's `bus.kind`.
+"""The table of buses: how to open and stop each `bus.kind` of a robot file, and what it can do.
 
 Another package adds a bus with one Plant class and an entry point. A built-in bus also needs an entry in BUILT_IN.
 "Adding a bus" in docs/servos.md gives the steps of both.

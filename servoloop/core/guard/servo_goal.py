@@ -9,7 +9,10 @@ from servoloop.core.spec import RobotSpec
 
 
 class ServoGoalLimit:
-    """The goal stays between `min` and `max`, which keeps the joint off its end stops, and within `max_lead` of it."""
+    """The goal never moves out past `min` or `max`, which keeps the joint off its end stops, nor over `max_lead` ahead.
+
+    A goal that is already outside those limits is not pulled back.
+    """
 
     def __init__(self, spec: RobotSpec) -> None:
         self.applies = bool(spec.positional.any())

@@ -81,6 +81,7 @@ class TravelLimit:
         self._figures = TravelFigures.of([self._spec.actuators[index] for index in drives])
 
     def apply(self, commands: Array, history: History) -> Array:
+        # As measured, but with the sway of any swinging load taken out.
         position, speed = self._sway.steady_motion(history, self._drives)
         least, most = allowed_drive(position, speed, self._figures)
         limited = commands.copy()

@@ -83,7 +83,8 @@ class Sac(OffPolicy):
         both_q: Tensor = self.q.targets(next_state, next_action)  # [2, batch]
         mean_q, lower_q = both_q.mean(0), both_q.amin(0)
         next_q = mean_q + self.settings.pessimism * (lower_q - mean_q)
-        # Subtract the target entropy. Otherwise a negative entropy lowers each step's value, and rewards ending early.
+        # Unlike the paper's, the bonus is α·(entropy − H̄), with entropy = −log π. Without H̄, a negative entropy would
+        # lower each step's value, and so reward ending early.
         soft_value = next_q - self._alpha() * (log_prob + self._target_entropy)
         return reward + discount * soft_value
 
