@@ -41,7 +41,7 @@ def spoil(path, damage):
 @pytest.fixture
 def no_films(monkeypatch):
     """They take a process each, and read none of the files that are tested here."""
-    monkeypatch.setattr("servoloop.report.page._section", lambda run, room: {"name": str(run.folder)})
+    monkeypatch.setattr("servoloop.report.page._run_section", lambda run, room: {"name": str(run.folder)})
 
 
 @each_damage
