@@ -108,11 +108,14 @@ def kill_node(mark):
 
 def test_a_sweep_of_a_robot_folder_outlives_a_node(cli, start_node, folder):
     (address, _), (_, doomed) = start_node(), start_node()
-    # On the doomed node, a trial says that it has begun, and then waits for the end.
+    # On the doomed node, a trial says that it has begun, and then waits for the end. On the other, a trial waits for
+    # that word: Tune reuses its workers, so one node could otherwise finish both trials before the other has started.
+    begun = str(Path("begun").resolve())
     with (folder / "task.py").open("a") as task:
         task.write(
             f"\nimport os, time\nif os.environ.get('NODE_MARK') == '{doomed}':\n"
-            f"    open({str(Path('begun').resolve())!r}, 'w').close()\n    time.sleep(600)\n"
+            f"    open({begun!r}, 'w').close()\n    time.sleep(600)\n"
+            f"while 'NODE_MARK' in os.environ and not os.path.exists({begun!r}):\n    time.sleep(0.1)\n"
         )
     assert address.startswith("127.0.0.1:")
     config = write_config(f"{SMALL}steps = 640\nseeds = [0, 1]")
