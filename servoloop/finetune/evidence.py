@@ -30,7 +30,7 @@ FORECAST_DEGREES_OF_FREEDOM = 4
 
 
 class Forecast(Table):
-    """How a policy did in the twin, on episodes that had no part in choosing it."""
+    """How a policy did in the twin, on episodes that had no part in picking it out of its training."""
 
     episodes: int
     successes: int
