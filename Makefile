@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+TORCH := $(shell grep ^torch== constraints.txt)
 COMMAND_TESTS := tests/firmware tests/workflows
 
 .PHONY: demo test test-commands test-parts lint
@@ -29,10 +31,16 @@ lint: $(VENV)/.dev
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.plain: pyproject.toml constraints.txt | $(BIN)/pip
+# On Linux, PyPI's torch brings 3 GB of CUDA. Only torch is asked of the other index, so one that cannot be reached
+# is tried just twice. Should this step fail, the next one installs torch with pip's usual patience.
+$(VENV)/.torch: constraints.txt | $(BIN)/pip
+	-$(BIN)/pip install -q $(TORCH) --no-deps --retries 1 --timeout 10 --extra-index-url $(TORCH_INDEX)
+	touch $@
+
+$(VENV)/.plain: pyproject.toml $(VENV)/.torch
 	$(BIN)/pip install -q -c constraints.txt -e .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.dev: pyproject.toml $(VENV)/.torch
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	touch $@

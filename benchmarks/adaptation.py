@@ -1,38 +1,37 @@
 """Compares four ways to a policy for worn furuta rigs, drawn at random, with physics that the twin lacks.
 
-python -m benchmarks.adaptation FOLDER [--rigs N] [--replay-rigs N] [--jobs N] [--corners | --unmodelled]
+python -m benchmarks.adaptation FOLDER [--rigs N] [--replay-rigs N] [--wide-steps N] [--jobs N | --lockstep]
+    [--corners | --unmodelled]
 
 Every rig has cogging. With --unmodelled they also have a flexing arm, play, stiction, friction that depends on
 direction and place, a sagging supply and delay that jitters. Only those on which the frozen policy fails are kept.
 
-Fine-tuning runs in real time, through the command line. Each result is then scored on ten more episodes, in lockstep.
-Runs that FOLDER already holds are not repeated.
+Fine-tuning runs in real time, through the command line, or with --lockstep in this process on one thread. Each result
+is then scored on ten more episodes, in lockstep. What FOLDER already holds is not repeated.
 """
 
 import argparse
 import json
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.commands import once, servoloop
-from servoloop.controller.loop import Loop
+from benchmarks.commands import once, remembered
+from benchmarks.emulated import score
+from benchmarks.lockstep import finetune_in_lockstep
+from benchmarks.worn_pendulums import CORNERS, draw_presets, draw_unmodelled_presets
 from servoloop.core.robot import Robot
-from servoloop.emulator.board import Board
-from servoloop.emulator.line import Line, Lockstep
 from servoloop.emulator.preset import load_preset
-from servoloop.formats.episodes import summarise
 from servoloop.formats.log import Log
-from servoloop.formats.log_row import Phase
-from servoloop.formats.policy.file import Policy
-from servoloop.hardware.link.plant import LinkPlant
+from servoloop.robots import BUNDLED
 
 EPISODES = 10
-REPLAY_S = 360
+REPLAY = {"twin": False, "robot_seconds": 360}
 DRAWN_RIGS = 100
 WIDE_STEPS = 660_000
 """About two minutes of training."""
@@ -58,88 +57,48 @@ spring.arm = [0, 3e-3]
 
 """
 """Wider than the bundled robot's ranges, for the wear of the rigs here: up to 15 g at the pendulum's tip."""
-CORNERS = list(product((0.001, 0.015), (0.7, 1.5), (10, 30)))
-"""The ends of the ranges of the tip's mass, the motor's strength and the delay."""
 
 
-def draw_presets(count, corners):
-    text = "format = 1\n"
-    for number in range(count):
-        draw = np.random.default_rng(number).uniform
-        drawn = draw(0.003, 0.015), draw(0.7, 1.5), draw(10, 30)
-        tip_kg, motor, delay_ms = CORNERS[number] if corners else drawn
-        text += f"""
-[presets.rig{number}]
-payload_kg = {{ tip = {tip_kg:.4f} }}
-motor = {motor:.2f}
-delay_ms = {delay_ms:.0f}
-dead_band = {draw(0.1, 0.5):.2f}
-friction = {{ arm = {draw(2e-4, 8e-4):.1e} }}
-spring = {{ arm = {draw(5e-4, 1.5e-3):.1e} }}
-cogging = {{ arm = {{ torque = {draw(1e-4, 5e-4):.1e}, per_turn = 12 }} }}
-"""
-    return text
-
-
-def draw_unmodelled_presets(count):
-    text = "format = 1\n"
-    for number in range(count):
-        draw = np.random.default_rng([1, number]).uniform
-        text += f"""
-[presets.rig{number}]
-mass = {{ arm = {draw(0.4, 1.0):.2f} }}
-payload_kg = {{ tip = {draw(0.005, 0.015):.4f} }}
-motor = {draw(0.75, 1.4):.2f}
-delay_ms = {draw(15, 28):.0f}
-dead_band = {draw(0.1, 0.5):.2f}
-spring = {{ arm = {draw(5e-4, 2.5e-3):.1e} }}
-jitter_ms = {draw(5, 12):.0f}
-sag = {draw(0.05, 0.2):.2f}
-flex = {{ arm = {draw(0.8, 2.0):.2f} }}
-play = {{ arm = {draw(0.002, 0.01):.4f} }}
-cogging = {{ arm = {{ torque = {draw(3e-4, 1e-3):.1e}, per_turn = 12 }} }}
-
-[presets.rig{number}.rubbing.arm]
-stiction = {draw(3e-4, 1e-3):.1e}
-stiction_speed = 0.5
-forward = {draw(3e-4, 1.2e-3):.1e}
-tight = {draw(5e-4, 1.5e-3):.1e}
-tight_at = {draw(-0.8, 0.8):.2f}
-"""
-    return text
-
-
-def prepare(folder, name, presets):
+def prepare(folder, name, presets, wide_steps):
     """Train a robot folder that holds the rigs' presets: as it is bundled, or with wide ranges."""
     robot = folder / f"{name}-robot"
     if not robot.exists():
-        servoloop("init", robot, "--like", "furuta")
+        shutil.copytree(BUNDLED["furuta"], robot)
         (robot / "presets.toml").write_text(presets)
         if name == "wide":
             path = robot / "robot.toml"
             text, replaced = re.subn(r"(?s)\n\[simulation\.randomise\].*?(?=\[train\])", WIDE, path.read_text())
             assert replaced == 1, "the robot file's ranges were not found"
             path.write_text(text)
-    once(folder / name, "train", robot, *(["--steps", WIDE_STEPS] if name == "wide" else []))
+    once(folder / name, "train", robot, *(["--steps", wide_steps] if name == "wide" else []))
 
 
-def score(robot, preset_name, policy, episodes=EPISODES):
-    preset = load_preset(robot, preset_name)
-    board = Board(robot, preset)
-    wire = Lockstep(Line(board, preset.link))
-    loop = Loop(robot, LinkPlant(robot.spec, wire, wire), wire, lambda row: None, lambda: None)
-    act = Policy.load(policy).act
-    return summarise([loop.episode(act, Phase.POLICY, 0) for _ in range(episodes)]) | {
-        "strike": board.rig.hardest_strike
-    }
+def scored(folder, robot, method, rig, policy):
+    return remembered(folder / f"{method}{rig}-score.json", lambda: score(robot, f"rig{rig}", policy, EPISODES))
 
 
-def failing_rigs(robot, policy, count):
-    """The first so many of the drawn rigs on which the policy succeeds in under half of its episodes."""
-    failing = (rig for rig in range(DRAWN_RIGS) if score(robot, f"rig{rig}", policy)["success_rate"] < 0.5)
+def failing_rigs(folder, robot, count):
+    """The first so many of the drawn rigs on which the frozen policy succeeds in under half of its episodes."""
+    policy = folder / "frozen/policy.onnx"
+    failing = (rig for rig in range(DRAWN_RIGS) if scored(folder, robot, "frozen", rig, policy)["success_rate"] < 0.5)
     rigs = list(islice(failing, count))
-    print(f"The frozen policy fails on {len(rigs)} of the first {rigs[-1] + 1} rigs.")
+    if not rigs:
+        raise SystemExit(f"The frozen policy fails on none of {DRAWN_RIGS} rigs.")
+    print(f"The frozen policy fails on {len(rigs)} of the first {rigs[-1] + 1} rigs.", flush=True)
     return rigs
+
+
+def finetune(folder, robot, method, rig, lockstep):
+    """In lockstep, `wall_s` is the learner's CPU time."""
+    run = folder / f"{method}{rig}"
+    if not lockstep:
+        flags = ["--config", folder / "replay.toml"] if method == "replay" else []
+        return once(run, "finetune", folder / "frozen", "--port", f"emulator:rig{rig}", *flags)
+    preset, settings = load_preset(robot, f"rig{rig}"), REPLAY if method == "replay" else {}
+    result = remembered(
+        run.with_suffix(".json"), lambda: finetune_in_lockstep(folder / "frozen", preset, run, **settings)
+    )
+    return result | {"run": run, "wall_s": result["learner_cpu_s"]}
 
 
 def furthest_swing(run):
@@ -173,7 +132,10 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rigs", type=int, default=10)
     parser.add_argument("--replay-rigs", type=int, default=10)
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--wide-steps", type=int, default=WIDE_STEPS)
+    ways = parser.add_mutually_exclusive_group()
+    ways.add_argument("--jobs", type=int, default=1)
+    ways.add_argument("--lockstep", action="store_true", help="needs no quiet machine")
     kinds = parser.add_mutually_exclusive_group()
     kinds.add_argument("--unmodelled", action="store_true", help="take rigs with much that no twin can express")
     kinds.add_argument("--corners", action="store_true", help="take the eight corners of the ranges instead")
@@ -184,22 +146,21 @@ def main():
     else:
         presets = draw_presets(count if options.corners else DRAWN_RIGS, options.corners)
     folder.mkdir(exist_ok=True)
-    (folder / "replay.toml").write_text(f"twin = false\nrobot_seconds = {REPLAY_S}")
+    (folder / "replay.toml").write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in REPLAY.items()))
 
     def tune(method, rig):
-        flags = ["--config", folder / "replay.toml"] if method == "replay" else []
-        return once(folder / f"{method}{rig}", "finetune", folder / "frozen", "--port", f"emulator:rig{rig}", *flags)
+        return finetune(folder, robot, method, rig, options.lockstep)
 
     with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda name: prepare(folder, name, presets), ("frozen", "wide")))
+        list(pool.map(lambda name: prepare(folder, name, presets, options.wide_steps), ("frozen", "wide")))
         robot = Robot.load(folder / "frozen-robot")
-        rigs = failing_rigs(robot, folder / "frozen/policy.onnx", count) if options.unmodelled else range(count)
+        rigs = failing_rigs(folder, robot, count) if options.unmodelled else range(count)
         chosen = {"default": rigs, "replay": rigs[: options.replay_rigs]}
         tuned = {method: list(pool.map(tune, [method] * len(each), each)) for method, each in chosen.items() if each}
     idle = {"robot_seconds": 0, "wall_s": 0}
     untuned = {name: [idle | {"policy": folder / name / "policy.onnx"}] * len(rigs) for name in ("frozen", "wide")}
     results = {
-        method: [run | score(robot, f"rig{rig}", Path(run["policy"])) for rig, run in zip(rigs, runs, strict=False)]
+        method: [run | scored(folder, robot, method, rig, run["policy"]) for rig, run in zip(rigs, runs, strict=False)]
         for method, runs in (untuned | tuned).items()
     }
     print("| Method | Rigs at 90% | Mean success | Mean return | Robot-s, median and most | Wall s | Hardest strike |")
@@ -210,6 +171,9 @@ def main():
             f"| {method} | {(got['success_rate'] >= 0.9).sum()} of {len(runs)} | {got['success_rate'].mean():.0%} "
             f"| {got['return_mean'].mean():.0f} | {costs} | {got['strike'].max():.1f} |"
         )
+    for method, runs in results.items():
+        rates = ", ".join(f"rig{rig} {each['success_rate']:.0%}" for rig, each in zip(rigs, runs, strict=False))
+        print(f"{method}: {rates}, with {sum(each['faults'] for each in runs)} faults.")
     for method, runs in tuned.items():
         print(f"While {method} learned, the arm went to {max(furthest_swing(each['run']) for each in runs):.2f} rad.")
     (folder / "results.json").write_text(json.dumps(results, default=str, indent=1))

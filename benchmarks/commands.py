@@ -24,3 +24,10 @@ def once(run, *arguments):
         assert "error" not in result, result["error"]
         record.write_text(json.dumps(result | {"wall_s": wall_s, "peak_mb": peak_mb}))
     return json.loads(record.read_text())
+
+
+def remembered(path, compute):
+    """What `compute` returns, unless an earlier call has left it in that JSON file."""
+    if not path.exists():
+        path.write_text(json.dumps(compute()))
+    return json.loads(path.read_text())

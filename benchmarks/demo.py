@@ -9,8 +9,8 @@ FOLDER already holds are not repeated.
 import argparse
 from pathlib import Path
 
-from benchmarks.adaptation import score
 from benchmarks.commands import once
+from benchmarks.emulated import score
 from servoloop.robots import find_robot
 
 
@@ -24,7 +24,7 @@ def main():
     demos = {seed: once(options.folder / f"seed{seed}", "demo", "--seed", seed) for seed in options.seeds}
     print("| Seed | Rig | Wall s | Outcome | Robot-s | Before | After | Further successes on worn | Return |")
     for seed, demo in demos.items():
-        further = score(find_robot("furuta"), "worn", Path(demo["policy"]), options.episodes)
+        further = score(find_robot("furuta"), "worn", demo["policy"], options.episodes)
         successes = round(further["success_rate"] * options.episodes)
         print(
             f"| {seed} | {demo['port']} | {demo['wall_s']:.0f} | {demo['outcome']} | {demo['robot_seconds']:.0f} "

@@ -1,36 +1,51 @@
 """What demonstrations and corrections are worth on `so101-cube`. All of them here are scripted, and none is a person's.
 
 python -m benchmarks.demonstrations sparse FOLDER [--seeds N...] [--seconds S | --steps N] [--demonstrations N]
-python -m benchmarks.demonstrations corrections FOLDER RUN [--seeds N...] [--robot-seconds S] [--no-twin]
+python -m benchmarks.demonstrations corrections FOLDER RUN [--rig NAME] [--seeds N...] [--robot-seconds S] [--no-twin]
 
 `sparse` rewards success alone. It records a sloppy script through the leader arm's path, in lockstep, and then trains
 with those demonstrations, by imitation alone, and with none. Each policy is scored on new episodes.
-`corrections` fine-tunes RUN, of `train so101-cube`, on the rig `shifted`, in lockstep, with and without a script that
-takes over. What FOLDER already holds is not repeated.
+`corrections` fine-tunes RUN, of `train so101-cube`, on an emulated rig, in lockstep, with and without a script that
+takes over. Each policy is scored on that rig, and on more episodes of a simulation of it.
+What FOLDER already holds is not repeated.
 """
 
 import argparse
 import json
+import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.commands import once, servoloop
 from benchmarks.lockstep import finetune_in_lockstep
-from servoloop.emulator.preset import load_preset
-from servoloop.formats.episodes import summarise
+from servoloop.core.twin import Twin
+from servoloop.emulator.preset import Preset, load_preset
 from servoloop.formats.log import Log
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run
 from servoloop.robots import find_target
 from servoloop.robots.so101_cube.leader import TeacherAtLeader
 from servoloop.robots.so101_cube.teacher import SLOPPY
+from servoloop.sim.evaluation import score
+from servoloop.sim.model import Model
 from tests.support.leaders import record_in_lockstep
 from tests.support.rigs import Bench
 
 SPARSE_REWARD = "\n\ndef reward(h):\n    return 1.0 * on_target(h)\n"
 METHODS = {"demonstrations": "", "imitation alone": "imitation_only = true", "no demonstrations": 'teacher = ""'}
 SCORED_EPISODES, SCORING_SEED = 200, 1000
-RIG, RIG_EPISODES = "shifted", 30
+RIG_EPISODES = 30
+OTHER_RIGS = {
+    name: Preset.model_validate({"bias": bias, "mass": {"cube": mass}, "surfaces": {"cube": {"friction": friction}}})
+    for name, bias, mass, friction in (
+        ("ahead-right", {"cube_x": 0.011, "cube_y": -0.017, "cube_z": -0.005}, 4.0, 0.2),
+        ("behind-left", {"cube_x": -0.015, "cube_y": 0.018}, 2.5, 0.35),
+    )
+}
+"""No default was chosen on these."""
 PATIENCE_S, LIFTED_M, MOST_HELPS = 2.0, 0.08, 5
 
 
@@ -84,36 +99,49 @@ def sparse(options):
             print("|", " | ".join(map(str, cells)), f"| {trained['wall_s']:.0f} |", flush=True)
 
 
-def corrections(options):
-    robot = Run.open(options.run).target().robot
-    preset = load_preset(robot, RIG)
+def like_the_rig(target, preset):
+    """The target in simulation, about the rig's true camera and cube. No fit has a part in it."""
+    friction = Model.load(target.robot).mj.geom("cube").friction[0]
+    values = {f"offset.{name}": offset for name, offset in preset.bias.items()}
+    values["mass.cube"] = math.log(preset.mass["cube"])
+    values["grip.cube"] = math.log(preset.surfaces["cube"].friction / friction)
+    certain = {"priors": [1.0] * len(values), "covariance": (1e-12 * np.eye(len(values))).tolist()}
+    truth = Twin(robot=target.robot.spec.name, values=values, error_before=0, error_after=0, motion=0, **certain)
+    return replace(target, robot=replace(target.robot, twin=truth))
 
-    def success_on_rig(policy):
-        bench, act = Bench(robot, preset, SCORING_SEED), Policy.load(Path(policy)).act
-        return summarise([bench.episode(act) for _ in range(options.episodes)])["success_rate"]
+
+def corrections(options):
+    target = Run.open(options.run).target()
+    preset = OTHER_RIGS.get(options.rig) or load_preset(target.robot, options.rig)
+
+    def successes(policy):
+        bench, act = Bench(target.robot, preset, SCORING_SEED), Policy.load(Path(policy)).act
+        emulated = sum(bench.episode(act).success for _ in range(options.episodes))
+        simulated = score(like_the_rig(target, preset), act, SCORED_EPISODES, SCORING_SEED).success_rate
+        return f"{emulated} of {options.episodes} on the rig, {simulated:.0%} in simulation"
 
     def kept(name, compute):
-        record = options.folder / f"{name}.json"
+        record = options.folder / f"{options.rig}-{name}.json"
         if not record.exists():
             record.write_text(json.dumps(compute()))
         return json.loads(record.read_text())
 
-    def tune(out, seed, script):
+    def tune(name, seed, script):
+        out = options.folder / f"{options.rig}-{name}"
         settings = {"seed": seed, "robot_seconds": options.robot_seconds, "twin": not options.no_twin}
         result = finetune_in_lockstep(options.run, preset, out, script=script, **settings)
-        helped = sum(each.had_help for each in Log(out / "log.sqlite").episodes())
-        return result | {"helped": helped, "success": success_on_rig(result["policy"])}
+        return result | {"helped": sum(each.had_help for each in Log(out / "log.sqlite").episodes())}
 
-    before = kept("before", lambda: success_on_rig(options.run / "policy.onnx"))
-    rows = [f"Before fine-tuning, {before:.0%} succeed on the rig."]
-    rows.append("| Seed | Scripted corrections | Outcome | Robot-s | Learner's CPU-s | Success afterwards |")
+    rows = ["| Seed | Scripted corrections | Outcome | Robot-s | Learner's CPU-s | Lifts afterwards |"]
     for seed in options.seeds:
         for script in (None, Corrections(seed)):
             name = f"{'replay' if options.no_twin else 'twin'}-{'helped' if script else 'alone'}{seed}"
-            result = kept(name, partial(tune, options.folder / name, seed, script))
+            result = kept(name, partial(tune, name, seed, script))
             cells = [seed, *(result[key] for key in ("helped", "outcome", "robot_seconds", "learner_cpu_s"))]
-            rows.append(f"| {' | '.join(map(str, cells))} | {result['success']:.0%} |")
-    print("\n".join(rows))
+            cells.append(kept(f"{name}-lifts", partial(successes, result["policy"])))
+            rows.append(f"| {' | '.join(map(str, cells))} |")
+            print(rows[-1], flush=True)
+    print(f"Before fine-tuning: {kept('before', partial(successes, options.run / 'policy.onnx'))}", *rows, sep="\n")
 
 
 def main():
@@ -128,6 +156,7 @@ def main():
     parsers[sparse].add_argument("--steps", type=int, help="in place of --seconds, for a busy machine")
     parsers[sparse].add_argument("--demonstrations", type=int, default=20)
     parsers[corrections].add_argument("run", type=Path)
+    parsers[corrections].add_argument("--rig", default="shifted", choices=["shifted", *OTHER_RIGS])
     parsers[corrections].add_argument("--robot-seconds", type=float, default=600)
     parsers[corrections].add_argument("--episodes", type=int, default=RIG_EPISODES, help="that score each policy")
     parsers[corrections].add_argument("--no-twin", action="store_true")

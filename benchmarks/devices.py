@@ -41,7 +41,7 @@ NOTICED_WITHIN_MS = {
     ("bus", signal.SIGKILL): 20,
     ("bus", signal.SIGSTOP): 100,
 }
-"""As docs/devices.md states."""
+"""As docs/reference/devices.md states."""
 RELAY = """
 import contextlib, os, select, sys, tty
 with contextlib.suppress(OSError):

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from servoloop.controller.driver import LocalDriver
+from servoloop.core.errors import Fault
 from servoloop.finetune.schedule import Schedule
 from servoloop.finetune.selector import PolicySelector
 from servoloop.finetune.strategies import choose_strategy
@@ -96,7 +97,11 @@ def finetune_in_lockstep(start, preset, out, say=print, script=None, **settings)
     driver = DriverBesideLearner(bench, learner)
     selector = PolicySelector(Policy.load(run.policy), inputs.goals.least_trials(inputs.settings.trials))
     schedule = Schedule(driver, robot, run, selector, inputs.goals, inputs.settings, learner, say)
-    schedule.improve()
+    fault = None
+    try:
+        schedule.improve()
+    except Fault as error:
+        fault = str(error)
     learner.close()
-    figures = {"robot_seconds": round(schedule.armed_s, 2), "learner_cpu_s": round(learner.cpu_s, 1)}
+    figures = {"robot_seconds": round(schedule.armed_s, 2), "learner_cpu_s": round(learner.cpu_s, 1), "fault": fault}
     return figures | summarise_selection(selector) | {"findings": schedule.findings, "policy": str(run.policy)}

@@ -18,7 +18,8 @@ from gymnasium.spaces import Box
 
 from servoloop import workflows
 from servoloop.learn.algorithms import ALGORITHMS, resolve_settings
-from servoloop.learn.training.loop import EVAL_SEED, Training
+from servoloop.learn.training.evaluations import EVAL_SEED
+from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
 from servoloop.sim.evaluation import score
 

@@ -11,15 +11,8 @@ import argparse
 from pathlib import Path
 
 from benchmarks.commands import once
+from benchmarks.emulated import score
 from servoloop import workflows
-from servoloop.controller.loop import Loop
-from servoloop.emulator.line import Line, Lockstep, make_board
-from servoloop.emulator.preset import load_preset
-from servoloop.emulator.rig import Rig
-from servoloop.formats.episodes import summarise
-from servoloop.formats.log_row import Phase
-from servoloop.formats.policy.file import Policy
-from servoloop.hardware.buses import open_plant
 from servoloop.robots import find_robot
 
 MACHINES = {"furuta": ("qube_swing", "qube_balance"), "so101": ("so101",)}
@@ -36,14 +29,6 @@ def fit_twin(robot_name, recordings, run):
     return run
 
 
-def emulated_success_rate(robot, preset_name, policy, episodes):
-    preset = load_preset(robot, preset_name)
-    wire = Lockstep(Line(make_board(robot, preset, lambda event: None, Rig(robot, preset)), preset.link))
-    loop = Loop(robot, open_plant(robot.spec, wire, wire), wire, lambda row: None, lambda: None)
-    act = Policy.load(Path(policy)).act
-    return summarise([loop.episode(act, Phase.POLICY, 0) for _ in range(episodes)])["success_rate"]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recordings", type=Path)
@@ -58,13 +43,14 @@ def main():
     robot = find_robot(name)
 
     columns = [f"Twin of {each}" for each in MACHINES[name]] + [each or "Data sheet" for each in PRESETS[name]]
-    print(f"| Seed | Steps | Wall s | {' | '.join(columns)} |")
+    print(f"| Seed | Steps | Wall s | {' | '.join(columns)} | Faults |")
     for seed in options.seeds:
         trained = once(folder / f"{name}{seed}", "train", name, "--seed", seed)
         policy = trained["policy"]
         rates = [workflows.evaluate(policy, twin=twin, episodes=TWIN_EPISODES)["success_rate"] for twin in twins]
-        rates += [emulated_success_rate(robot, preset, policy, options.episodes) for preset in PRESETS[name]]
-        cells = " | ".join(f"{rate:.1%}" for rate in rates)
+        emulated = [score(robot, preset, policy, options.episodes) for preset in PRESETS[name]]
+        rates += [each["success_rate"] for each in emulated]
+        cells = " | ".join([*(f"{rate:.1%}" for rate in rates), str(sum(each["faults"] for each in emulated))])
         print(f"| {seed} | {trained['steps']} | {trained['wall_s']:.0f} | {cells} |", flush=True)
 
 

@@ -18,7 +18,7 @@ from servoloop.formats.twin import load_twin
 from servoloop.robots import find_robot
 
 MOST_MRAD = {"sts3215": 22, "xl330": 70, "so101": 10, "qube_swing": 58, "double_pendulum": 49}
-"""Over 1 s, for the published recordings that docs/twins.md lists."""
+"""Over 1 s, for the published recordings that docs/reference/twins.md lists."""
 LEAST_AGREEING = 0.9
 LEAST_DETERMINED = 66
 """In all, if each of those is among the sets."""

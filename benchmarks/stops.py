@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.adaptation import CORNERS, draw_presets
+from benchmarks.worn_pendulums import CORNERS, draw_presets
 from servoloop.controller.loop import Loop
 from servoloop.controller.preflight.zero import find_zero
 from servoloop.core.errors import Fault, Interrupted

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import once, servoloop
+from benchmarks.commands import once, remembered, servoloop
 from benchmarks.lockstep import finetune_in_lockstep
 from servoloop.controller.loop import Loop
 from servoloop.emulator.direct import DirectPlant
@@ -29,6 +29,8 @@ from servoloop.robots import find_robot
 ROBOT_SECONDS = 90
 EPISODES, SCREENING_EPISODES = 20, 10
 WITHIN_M_S, WITHIN_RAD_S = 0.04, 0.15
+BUS_MS = 4
+"""Policies are scored with no bus, which is quicker. This stands for its time from a reading to the next command."""
 LEGS = [
     f"{side}_{joint}" for side in ("left", "right") for joint in ("hip_yaw", "hip_roll", "hip_pitch", "knee", "ankle")
 ]
@@ -72,8 +74,9 @@ def draw_wear(seed):
 def play(wear, path, seed):
     """Whether each episode is a success, in turn. The rig is new for each, as after a hand has stood it up."""
     robot, policy = find_robot("duck"), Policy.load(Path(path))
+    preset = Preset.model_validate(wear | {"delay_ms": wear.get("delay_ms", 0) + BUS_MS})
     for goal in robot.task.draw_goals(np.random.default_rng([1, seed]), EPISODES):
-        plant, velocities = DirectPlant(robot, Preset.model_validate(wear)), []
+        plant, velocities = DirectPlant(robot, preset), []
         loop = Loop(robot, plant, plant, lambda row: None, lambda: None)
         loop.goal = goal
 
@@ -97,12 +100,6 @@ def screen(wear, path, seed):
         if successes >= SCREENING_EPISODES / 2:
             return None
     return successes / SCREENING_EPISODES
-
-
-def remembered(path, compute):
-    if not path.exists():
-        path.write_text(json.dumps(compute()))
-    return json.loads(path.read_text())
 
 
 def as_toml(value):
@@ -140,7 +137,7 @@ def finetune(folder, name, wear, lockstep):
 def measure(folder, seed, wear, frozen, lockstep):
     name = f"rig{seed}"
     tuned = finetune(folder, name, wear, lockstep)
-    shown = ("outcome", "robot_seconds", "wall_s", "learner_cpu_s", "findings")
+    shown = ("outcome", "robot_seconds", "wall_s", "learner_cpu_s", "fault", "findings")
     row = {"seed": seed, "frozen": frozen}
     for method, policy in (("tuned", tuned["policy"]), ("wide", folder / "wide/policy.onnx")):
         row[method] = remembered(folder / f"{name}-{method}.json", partial(score, wear, policy, seed))

@@ -1,7 +1,5 @@
 """`python -m servoloop`."""
 
-import sys
+from servoloop.cli import run
 
-from servoloop.cli import main
-
-sys.exit(main())
+run()

@@ -45,6 +45,16 @@ def policy(trained):
 
 
 @pytest.fixture
+def on_macos(monkeypatch):
+    monkeypatch.setenv("IMITATE", "macos")
+
+
+@pytest.fixture
+def on_windows(monkeypatch):
+    monkeypatch.setenv("IMITATE", "windows")
+
+
+@pytest.fixture
 def cli():
     commands = Commands()
     yield commands

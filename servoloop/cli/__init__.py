@@ -8,13 +8,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 from servoloop import workflows
 from servoloop.cli.options import parse
 from servoloop.cli.output import as_text
 from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError, describe
-from servoloop.system import hard_exit
+from servoloop.system.garbage import spare_last_collections
+from servoloop.system.ipc import hard_exit
 from servoloop.system.notices import each_warning_once
 from servoloop.system.signals import ENDING
 from servoloop.system.streams import forgiving_streams, stdout_to_stderr, write_all
@@ -43,6 +44,13 @@ class _Signalled(BaseException):
 
 def _raise(number: int, _frame: FrameType | None) -> None:
     raise _Signalled(number)
+
+
+def run() -> NoReturn:
+    """The `servoloop` program."""
+    exit_code = main()
+    spare_last_collections()
+    sys.exit(exit_code)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

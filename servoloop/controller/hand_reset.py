@@ -13,7 +13,7 @@ from servoloop.core.history import History
 from servoloop.core.robot import Robot
 from servoloop.hardware.buses import bus_type
 from servoloop.system.clock import Clock
-from servoloop.system.realtime import no_collection
+from servoloop.system.garbage import no_collection
 
 HELD_S = 1.0
 """The robot arms once the task's `ready` has held for this long."""

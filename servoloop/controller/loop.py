@@ -19,7 +19,7 @@ from servoloop.core.stepper import StepScore
 from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Ending, LogRow, Phase
 from servoloop.system.clock import Clock
-from servoloop.system.realtime import no_collection
+from servoloop.system.garbage import no_collection
 
 SPARE_TICKS = 4
 """Kept back from a limit on the time armed, beside the longest braking, for arming and disarming."""

@@ -1,6 +1,5 @@
 """The recorder: a process that takes rows from the loop through a pipe, so that the loop never waits for a disk."""
 
-import fcntl
 import json
 import time
 from collections.abc import Sequence
@@ -10,7 +9,11 @@ from pathlib import Path
 from servoloop.formats.log_row import LogRow, Mark
 from servoloop.formats.log_writer import CHECKPOINT_EVERY_S, LogWriter
 from servoloop.system.child import Child, ChildFailed, Parent, run_child
-from servoloop.system.followed_folder import FollowedFolder, path_of
+from servoloop.system.files.followed_folder import FollowedFolder, path_of
+from servoloop.system.posix import IS_POSIX
+
+if IS_POSIX:
+    import fcntl
 
 PIPE_BYTES = 1 << 20
 COMMIT_EVERY_S = 0.1
@@ -22,9 +25,9 @@ class Recorder:
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
         folder = FollowedFolder(path.parent)  # Its name could go stale while the child starts.
-        arguments = (str(folder.descriptor), path.name, json.dumps(list(columns)))
+        arguments = (str(folder.descriptor), path, json.dumps(list(columns)))
         self.child = Child("recorder", __name__, *arguments, shares=(folder.descriptor,))
-        with suppress(OSError, AttributeError):
+        with suppress(OSError, AttributeError):  # Only Linux lets a pipe be widened.
             fcntl.fcntl(self.child.input, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self._refused = False
 
@@ -48,8 +51,9 @@ class Recorder:
         self.child.close(CLOSE_S)
 
 
-def record(parent: Parent, folder_descriptor: str, name: str, columns: str) -> None:
-    log = LogWriter(path_of(int(folder_descriptor)) / name, json.loads(columns))
+def record(parent: Parent, folder_descriptor: str, path: str, columns: str) -> None:
+    folder = path_of(int(folder_descriptor), Path(path).parent)
+    log = LogWriter(folder / Path(path).name, json.loads(columns))
     parent.ready()
     while (lines := parent.listen(CHECKPOINT_EVERY_S)) is not None:
         messages = [json.loads(line) for line in lines]

@@ -5,7 +5,8 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-CLEAR = "\r\x1b[K"
+from servoloop.system.progress import CLEAR
+
 FLUSH_S = 0.5
 
 

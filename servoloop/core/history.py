@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -73,6 +73,12 @@ class History:
         elapsed_s = times[:, -1 - ago] - times[:, -2 - ago]
         return np.asarray(change / elapsed_s)
 
+    def mean(self, sensor: str) -> Array:
+        """[batch]: the mean of a sensor's readings, over all the ticks that are kept."""
+        if sensor not in self.sensors:
+            raise _read_error("sensor", sensor, self.sensors, ago=0, ticks_needed=1)
+        return np.asarray(self.__dict__["values"][:, :, self.sensors.index(sensor)].mean(axis=1))
+
     def age(self, sensor: str, ago: int = 0) -> Array:
         """[batch]: seconds since its reading arrived. A Python sensor's reading stays until the next one comes."""
         ages: Array = self.__dict__["ages"]
@@ -86,6 +92,11 @@ class History:
         if actuator not in self.actuators or not 0 <= ago < commands.shape[1]:
             raise _read_error("actuator", actuator, self.actuators, ago, ticks_needed=ago + 1)
         return commands[:, -1 - ago, self.actuators.index(actuator)].copy()
+
+    def at_tick(self, array: Literal["times", "values", "commands"], ago: int = 0) -> Array:
+        """One tick of an array, for all of its channels at once."""
+        whole: Array = self.__dict__[array]
+        return whole[:, -1 - ago].copy()
 
     def push(self, readings: Readings, applied: Array) -> None:
         """Add a tick, and drop the oldest. `applied` is [batch, actuators]: the commands that led to the readings."""

@@ -3,10 +3,13 @@
 import hashlib
 import json
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from servoloop.core.arrays import Array
+from servoloop.core.spaces import Space
 from servoloop.core.validation import Table
 
 
@@ -24,11 +27,30 @@ class PolicySignature(Table):
     actions: list[Quantity]
     low: list[float]
     high: list[float]
-    choices: int | None = None
-    """For discrete actions, how many there are; `low` then holds the first."""
+    choices: int | list[int] | None = None
+    """How many values a discrete action can take; `low` holds the first. A list is for several such actions at once."""
     wiring: dict[str, str]
     probe: list[list[float]]
     """What the task observes in fixed histories. It is the first check of `observe`; Probes are the second."""
+    observation_space: Space | None = None
+    """What is flattened into `obs`, unless the observation is a flat array already."""
+    action_space: Space | None = None
+    """What `action` holds the elements of, unless that is a flat array or a single choice."""
+
+    @model_serializer(mode="wrap")
+    def _without_absent_spaces(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A signature that needs no spaces has none among its keys, and so none in its fingerprint."""
+        return {key: value for key, value in dump(self).items() if value is not None or not key.endswith("_space")}
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        """Of one action: a single choice is a scalar."""
+        return () if isinstance(self.choices, int) else (len(self.actions),)
+
+    @property
+    def actor_outputs(self) -> int:
+        """A mean for each continuous action, or a score for each value of each discrete one."""
+        return sum(self.choices) if isinstance(self.choices, list) else self.choices or len(self.actions)
 
     def fingerprint(self) -> str:
         return hashlib.sha256(json.dumps(self.model_dump(), sort_keys=True).encode()).hexdigest()
@@ -45,10 +67,10 @@ class PolicySignature(Table):
         return None
 
     def from_unit(self, actions: Array) -> Array:
-        """A learner's actions (±1, or an index from 0) as the target's own."""
+        """A learner's actions (±1, or indices from 0) as the target's own."""
         low, high = np.array(self.low), np.array(self.high)
         if self.choices:
-            return np.asarray(actions + int(low[0]))
+            return np.asarray(actions + low.astype(np.int64))
         return np.asarray(np.clip((high + low) / 2 + actions * (high - low) / 2, low, high))
 
     def to_unit(self, actions: Array) -> Array:

@@ -38,7 +38,7 @@ class Stepper:
         self.applied = np.zeros((batch, len(robot.spec.actuators)))
         self._steps = np.zeros(batch, dtype=np.int64)
         self._on_target_for = np.zeros(batch, dtype=np.int64)
-        self._hold_steps = round(robot.spec.episode.hold_s * robot.spec.rate_hz)
+        self._hold_steps = robot.spec.hold_steps
 
     def restart(self, readings: Readings, which: Mask) -> None:
         """Start the chosen robots' history afresh, from rest."""

@@ -12,7 +12,6 @@ from servoloop.core.robot import Robot
 from servoloop.core.spec import RobotSpec
 from servoloop.datasets.resample import TickedEpisode
 from servoloop.formats.log_row import Ending, LogRow, Mark, Phase
-from servoloop.formats.transitions import hold_steps
 
 HINDSIGHT_GOALS, HINDSIGHT_TICKS = 2000, 5
 """How many goals are drawn for an episode that has none, and at how many of its last ticks each is judged."""
@@ -66,7 +65,7 @@ class ImportedEpisode:
 def complete(ticked: TickedEpisode, robot: Robot, verdict: bool | None) -> ImportedEpisode:
     """The task judges the episode's end, as it does on a robot. `verdict` is whether the source calls it a success."""
     spec, task = robot.spec, robot.task
-    hold_ticks = hold_steps(spec)
+    hold_ticks = spec.hold_steps
     # Reaching a goal that was chosen in hindsight proves nothing.
     has_own_goals = bool(np.isfinite(ticked.goals).all())
     if not has_own_goals:

@@ -3,11 +3,12 @@
 import copy
 import io
 import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -15,8 +16,10 @@ from torch.overrides import TorchFunctionMode
 from servoloop.core.errors import InputError, describe
 from servoloop.core.history import History
 from servoloop.core.signature import PolicySignature
-from servoloop.export.graph import IR_VERSION, OPSET
+from servoloop.core.target import EnvFunction
 from servoloop.export.policy_file import seal
+from servoloop.export.sb3_policy import Sb3Policy
+from servoloop.formats.policy.onnx_messages import IR_VERSION, OPSET
 from servoloop.formats.policy.probes import Probes
 from servoloop.formats.policy.ranges import range_histories
 from servoloop.robots import BUNDLED, find_target
@@ -27,22 +30,49 @@ ENVS = 4
 STEPS = 64
 
 
-def from_torch(module: nn.Module, target: str | Path, path: str | Path) -> dict[str, Any]:
-    """`module` maps float32 [batch, n] raw observations to actions in the target's own units or, for discrete
-    actions, to [batch] choices or [batch, choices] scores. The file clips its actions to their bounds."""
-    require_new(Path(path))
+def from_torch(
+    module: nn.Module, target: str | Path | EnvFunction, path: str | Path, env: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """`module` maps float32 [batch, n] flat observations to actions in the target's own units or, for discrete
+    actions, to choices or to a score for each choice. The file clips its actions to their bounds. `env` holds a
+    Gymnasium environment's keyword arguments."""
+    return _export(lambda _: module, target, Path(path), env)
+
+
+def from_sb3(
+    model: Any,
+    target: str | Path | EnvFunction,
+    path: str | Path,
+    vec_normalize: Any = None,
+    env: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """A loaded SAC, TD3, DDPG, PPO or A2C model, with the VecNormalize that it was trained under, if any."""
+    if not hasattr(model, "policy"):
+        raise InputError(f"{type(model).__name__} is not a loaded Stable-Baselines3 model.")
+    module_for = partial(Sb3Policy, model.policy, vec_normalize or model.get_vec_normalize_env())
+    return _export(module_for, target, Path(path), env)
+
+
+def _export(
+    module_for: Callable[[PolicySignature], nn.Module],
+    given: str | Path | EnvFunction,
+    path: Path,
+    env_arguments: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    require_new(path)
     # A bundled robot's Gymnasium view is that robot, and a policy for it can be deployed.
     views = {f"{prefix}servoloop/{name}-v0": name for name in BUNDLED for prefix in ("", "servoloop.sim:")}
-    found = find_target(views.get(str(target), target))
+    found = find_target(views.get(str(given), given)).with_env([("the call", {"env": env_arguments or {}})])
+    target = found.name.name
     env = make_batch(found, ENVS, seed=0)
     with _CopyWithoutGraphs():
-        bounded = _Bounded(copy.deepcopy(module).cpu(), env.signature).eval()
+        bounded = _Bounded(copy.deepcopy(module_for(env.signature)).cpu(), env.signature).eval()
 
     def act(obs: np.ndarray) -> np.ndarray:
         return np.asarray(bounded(torch.from_numpy(obs)).numpy())
 
     seen = []
-    shape = (ENVS,) if env.signature.choices else (ENVS, len(env.signature.actions))
+    shape = (ENVS, *env.signature.action_shape)
     with torch.no_grad():
         for _ in range(STEPS):
             seen.append(env.obs)
@@ -57,16 +87,9 @@ def from_torch(module: nn.Module, target: str | Path, path: str | Path) -> dict[
         probes = None
         if robot := found.robot:
             probes = Probes.take(robot, History.joined([simulated_visits(found, act), range_histories(robot)]))
-        exported = seal(_traced(bounded, obs), found.name, env.signature, obs, act(obs), probes=probes)
-    write_atomically(Path(path), exported.data)
+        exported = seal(_traced(bounded, obs), found, env.signature, obs, act(obs), probes=probes)
+    write_atomically(path, exported.data)
     return {"policy": str(path), "max_error": exported.max_error}
-
-
-def from_sb3(model: Any, target: str | Path, path: str | Path, vec_normalize: Any = None) -> dict[str, Any]:
-    """A loaded SAC, TD3, DDPG, PPO or A2C model, with the VecNormalize that it was trained under, if any."""
-    if not hasattr(model, "policy"):
-        raise InputError(f"{type(model).__name__} is not a loaded Stable-Baselines3 model.")
-    return from_torch(_Sb3(model.policy, vec_normalize or model.get_vec_normalize_env()), target, path)
 
 
 class _CopyWithoutGraphs(TorchFunctionMode):
@@ -87,38 +110,19 @@ class _Bounded(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         output: Tensor = self.module(obs)
         low, high = torch.tensor(self._signature.low), torch.tensor(self._signature.high)
-        if self._signature.choices:
-            is_scores = output.dim() == 2
-            first_choice = int(self._signature.low[0])
-            return (output.argmax(1) + first_choice if is_scores else output).long()
+        if choices := self._signature.choices:
+            is_scores = output.dim() == 2 and output.shape[1] == self._signature.actor_outputs
+            if not is_scores:
+                return output.long()
+            best = torch.stack([scores.argmax(1) for scores in torch.split(output, choices, dim=1)], dim=1) + low.long()
+            return best if isinstance(choices, list) else best[:, 0]
         # Bounds of another width would be broadcast, and hide a network that is for something else.
         return output if output.shape[-1] != len(low) else torch.minimum(torch.maximum(output.float(), low), high)
 
 
-class _Sb3(nn.Module):
-    """What `predict(normalize_obs(obs), deterministic=True)` does."""
+def _traced(module: nn.Module, obs: np.ndarray) -> bytes:
+    import onnx  # It is slow to import, and nothing else needs it.
 
-    def __init__(self, policy: Any, vec_normalize: Any) -> None:
-        super().__init__()
-        self.policy = policy
-        self._scales = None
-        if vec_normalize is not None and vec_normalize.norm_obs:
-            moments = vec_normalize.obs_rms
-            std = np.sqrt(moments.var + vec_normalize.epsilon)
-            self._scales = torch.tensor(moments.mean).float(), torch.tensor(std).float(), vec_normalize.clip_obs
-
-    def forward(self, obs: Tensor) -> Tensor:
-        if self._scales:
-            mean, std, clip = self._scales
-            obs = ((obs - mean) / std).clamp(-clip, clip)
-        action: Tensor = self.policy._predict(obs, deterministic=True)
-        if not self.policy.squash_output:
-            return action
-        low, high = (torch.tensor(bound) for bound in (self.policy.action_space.low, self.policy.action_space.high))
-        return low + (action + 1) / 2 * (high - low)
-
-
-def _traced(module: nn.Module, obs: np.ndarray) -> onnx.ModelProto:
     file = io.BytesIO()
     batched = {0: "batch"}
     try:
@@ -138,4 +142,5 @@ def _traced(module: nn.Module, obs: np.ndarray) -> onnx.ModelProto:
     model = onnx.load_from_string(file.getvalue())
     model.ir_version = IR_VERSION
     onnx.helper.strip_doc_string(model)
-    return model
+    onnx.checker.check_model(model)
+    return bytes(model.SerializeToString())

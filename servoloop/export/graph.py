@@ -3,15 +3,12 @@
 from typing import Any, Protocol
 
 import numpy as np
-import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
 from servoloop.core.signature import PolicySignature
+from servoloop.formats.policy.onnx_messages import model, node, tensor, value_info
 
-IR_VERSION = 8
-OPSET = 17
 OBS_CLIP = 10.0
 LOG_STD_RANGE = (-5.0, 2.0)
 
@@ -35,17 +32,17 @@ class _Nodes:
     """Collects nodes and constants. The actor's weights keep their torch names, so that they can be read back."""
 
     def __init__(self, actor: Exportable) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants = [numpy_helper.from_array(value.numpy(), name) for name, value in actor.state_dict().items()]
+        self.nodes: list[bytes] = []
+        self.constants = [tensor(name, value.numpy()) for name, value in actor.state_dict().items()]
 
     def constant(self, value: Any, dtype: type = np.float32) -> str:
         name = f"constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.array(value, dtype=dtype), name))
+        self.constants.append(tensor(name, np.array(value, dtype=dtype)))
         return name
 
     def add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
         name = name or f"{operator.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        self.nodes.append(node(operator, inputs, [name], **attributes))
         return name
 
     def layer(self, layer: nn.Module, prefix: str, x: str, name: str = "") -> str:
@@ -55,9 +52,9 @@ class _Nodes:
                 return self.add("Gemm", x, *weights, transB=1, name=name)
             case nn.LayerNorm():
                 weights = weights or [self.constant(np.ones(layer.normalized_shape))]
-                return self.add("LayerNormalization", x, *weights, epsilon=layer.eps)
+                return self.add("LayerNormalization", x, *weights, epsilon=float(layer.eps))
             case nn.LeakyReLU():
-                return self.add("LeakyRelu", x, alpha=layer.negative_slope)
+                return self.add("LeakyRelu", x, alpha=float(layer.negative_slope))
             case nn.ReLU():
                 return self.add("Relu", x)
             case nn.Tanh():
@@ -65,7 +62,7 @@ class _Nodes:
         raise TypeError(f"no ONNX form is known for {layer}")
 
 
-def build_model(actor: Exportable, signature: PolicySignature) -> onnx.ModelProto:
+def build_model(actor: Exportable, signature: PolicySignature) -> bytes:
     """From "obs" to "action". For continuous actions, "centre" and "spread" are the Gaussian's mean and std."""
     graph = _Nodes(actor)
     x = graph.add("Mul", graph.add("Sub", "obs", "obs_mean"), "obs_scale")
@@ -73,21 +70,29 @@ def build_model(actor: Exportable, signature: PolicySignature) -> onnx.ModelProt
     for index, layer in enumerate(actor.body):
         x = graph.layer(layer, f"body.{index}", x)
     mean = graph.layer(actor.head, "head", x, name="centre")
-    if signature.choices:
+    if isinstance(signature.choices, list):
+        _add_choices(graph, signature.choices, signature.low)
+        outputs = [value_info("action", np.int64, ["batch", len(signature.actions)])]
+    elif signature.choices:
         best = graph.add("ArgMax", mean, axis=1, keepdims=0)
         graph.add("Add", best, graph.constant(signature.low[0], np.int64), name="action")
-        outputs = [helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])]
+        outputs = [value_info("action", np.int64, ["batch"])]
     else:
         _add_continuous(graph, actor, signature, x)
         shape = ("batch", len(signature.actions))
-        outputs = [helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n in ("action", "centre", "spread")]
-    obs = helper.make_tensor_value_info("obs", TensorProto.FLOAT, ["batch", len(signature.observations)])
-    return helper.make_model(
-        helper.make_graph(graph.nodes, "policy", [obs], outputs, graph.constants),
-        ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        producer_name="servoloop",
-    )
+        outputs = [value_info(name, np.float32, shape) for name in ("action", "centre", "spread")]
+    obs = value_info("obs", np.float32, ["batch", len(signature.observations)])
+    return model("policy", graph.nodes, [obs], outputs, graph.constants)
+
+
+def _add_choices(graph: _Nodes, choices: list[int], firsts: list[float]) -> None:
+    """The scores of several discrete actions lie end to end."""
+    ends = np.cumsum(choices)
+    best = []
+    for count, end in zip(choices, ends, strict=True):
+        start_end_axis = (graph.constant([each], np.int64) for each in (end - count, end, 1))
+        best.append(graph.add("ArgMax", graph.add("Slice", "centre", *start_end_axis), axis=1))
+    graph.add("Add", graph.add("Concat", *best, axis=1), graph.constant(firsts, np.int64), name="action")
 
 
 def _add_continuous(graph: _Nodes, actor: Exportable, signature: PolicySignature, features: str) -> None:

@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 import torch
-from onnx import helper, numpy_helper
 
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.signature import PolicySignature
-from servoloop.core.target import TargetName
+from servoloop.core.target import Target
 from servoloop.export.graph import Exportable, build_model
-from servoloop.formats.policy.file import METADATA_KEY, Manifest, Policy
+from servoloop.formats.policy.file import METADATA_KEY, Manifest, Policy, format_for
+from servoloop.formats.policy.onnx_messages import metadata, read_constants
 from servoloop.formats.policy.probes import Probes
 
 EXAMPLES = 8
@@ -29,7 +28,7 @@ class Exported:
 
 def export_actor(
     actor: Exportable,
-    target: TargetName,
+    target: Target,
     signature: PolicySignature,
     obs: Array,
     version: int = 0,
@@ -44,8 +43,8 @@ def export_actor(
 
 
 def seal(
-    model: onnx.ModelProto,
-    target: TargetName,
+    model: bytes,
+    target: Target,
     signature: PolicySignature,
     obs: Array,
     expected: Array,
@@ -55,8 +54,9 @@ def seal(
     """Give a graph its manifest, and require that it answers `obs` with the `expected` actions."""
     picked = np.linspace(0, len(obs) - 1, EXAMPLES).astype(int)
     manifest = Manifest(
-        format=probes.format if probes else 1,
-        target=target,
+        format=format_for(signature, target.env, probes),
+        target=target.name,
+        env=dict(target.env),
         version=version,
         meaning=signature,
         fingerprint=signature.fingerprint(),
@@ -64,11 +64,8 @@ def seal(
         example_actions=expected[picked].reshape(EXAMPLES, -1).astype(float).tolist(),
         probes=probes,
     )
-    helper.set_model_props(
-        model, {METADATA_KEY: manifest.model_dump_json(by_alias=True, exclude=None if probes else {"probes"})}
-    )
-    onnx.checker.check_model(model)
-    data = model.SerializeToString()
+    absent = {key for key in ("probes", "env") if not getattr(manifest, key)}
+    data = model + metadata(METADATA_KEY, manifest.model_dump_json(by_alias=True, exclude=absent))
     try:
         errors = np.abs(Policy(data, "the exported policy").act(obs) - expected)
     except InputError as error:
@@ -80,5 +77,5 @@ def seal(
 
 def read_weights(policy: Policy) -> dict[str, torch.Tensor]:
     """The state dict of the actor that a policy file was made from."""
-    stored = onnx.load_from_string(policy.data).graph.initializer
-    return {e.name: torch.tensor(numpy_helper.to_array(e)) for e in stored if not e.name.startswith("constant_")}
+    stored = read_constants(policy.data)
+    return {name: torch.tensor(value) for name, value in stored.items() if not name.startswith("constant_")}

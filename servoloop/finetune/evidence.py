@@ -1,7 +1,7 @@
 """What a policy's trials on the robot, and the twin's forecast, say about its true success rate.
 
 The forecast is either right or wrong. If it is wrong, every success rate is as likely as any other. Bayes' rule weighs
-the two cases by how well each explains the trials. docs/adapting.md states the rule in full.
+the two cases by how well each explains the trials. docs/reference/finetune.md states the rule in full.
 """
 
 import math
@@ -65,6 +65,15 @@ class TrialStats:
     def chance_reliable(self) -> float:
         """That the policy's true success rate is at least RELIABLE_RATE."""
         return float(self.rate_distribution[RATES > RELIABLE_RATE].sum())
+
+    @property
+    def expected_rate(self) -> float:
+        return float(self.rate_distribution @ RATES)
+
+    @property
+    def bears_out_forecast(self) -> bool:
+        """Whether the forecast is still more likely right than wrong."""
+        return self.twin_odds * self.support_for_forecast() > 1
 
     @cached_property
     def rate_distribution(self) -> Array:

@@ -15,6 +15,7 @@ from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run
 from servoloop.system.child import Parent, run_child
 from servoloop.system.files import write_atomically
+from servoloop.system.progress import showing_progress
 
 READ_EVERY_S = 0.5
 """How often the learner looks for new steps and, without a twin, publishes its actor."""
@@ -84,10 +85,11 @@ class LearnerProcess:
             self._saved_at = time.monotonic()
 
 
-def learn(parent: Parent, origin: str, lock: str, settings: str) -> None:
+@showing_progress()
+def learn(parent: Parent, origin: str, folder: str, lock: str, settings: str) -> None:
     """`origin` is the folder of the run to start from, and empty from scratch."""
     os.nice(5)  # Where the loop may not have real-time priority, it must still come first.
-    run = Run.inherit(int(lock))
+    run = Run.inherit(int(lock), Path(folder))
     source: Run | None = None
     if run.checkpoint.exists():
         source = run

@@ -120,6 +120,9 @@ class Schedule:
         self._run_while(
             lambda: not self._cannot_learn and (bool(self.selector.candidate) or not self.selector.is_proven)
         )
+        best = self.selector.best
+        self.selector.conclude(self.settings.trials)
+        self._store_if_replaced(best)
 
     def work(self, episodes: float, seconds: float = math.inf) -> None:
         """Keep the robot at its task, and learn only after a drift, or while its best policy is failing."""
@@ -137,17 +140,25 @@ class Schedule:
             is_learners_turn, self._has_new_corrections = is_learners_turn or self._has_new_corrections, False
             if self._cannot_learn:
                 self._run_trial(due_for_trial or selector.best)
-            elif due_for_trial and not is_learners_turn:
+            elif due_for_trial and not (is_learners_turn and self._is_worth_adapting()):
                 self._run_trial(due_for_trial)
             elif self.learner.has_twin and self._has_new_steps:
+                if not self._is_worth_adapting():
+                    return
                 self._adapt()
             else:
                 self._explore()
 
-    def _has_time(self) -> bool:
+    def _has_time(self, episodes: int = 1) -> bool:
         """An episode that will be cut short proves nothing, so one is begun only if it would be the first."""
-        needed_s = self.robot.spec.episode.seconds + OPENING_S + REST_S if self.episodes_begun else SHORTEST_S
-        return self._budget_s - self.armed_s >= needed_s
+        needed_s = episodes * (self.robot.spec.episode.seconds + OPENING_S) + REST_S
+        return self._budget_s - self.armed_s >= (needed_s if self.episodes_begun else SHORTEST_S)
+
+    def _is_worth_adapting(self) -> bool:
+        """A round takes minutes. After the first, there must be time left for the trials that its result needs."""
+        trials = self.selector.trials_to_conclude(self.settings.trials)
+        episodes = math.ceil(trials / self._goals_in(Phase.POLICY))
+        return self._is_at_work or not self.selector.forecasts or self._has_time(episodes)
 
     def _adapt(self) -> None:
         result = self.learner.adapt()

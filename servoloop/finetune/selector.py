@@ -7,8 +7,9 @@ A trial is an episode without exploration or help. A candidate replaces the best
 - it is at least REPLACEMENT likely to be the better of the two, by `TrialStats.chance_better_than` in evidence.py.
 
 It is dropped as soon as its results so far, repeated up to MOST_TRIALS, would not get there: one failed trial can be
-enough. Doing well in the twin, or in an exploring episode, only makes a policy the candidate. The run's policy.onnx is
-rewritten straight after the trial that decides.
+enough, unless the twin foresaw a few. When the robot's time runs out, `conclude` asks for less. Doing well in the twin,
+or in an exploring episode, only makes a policy the candidate. The run's policy.onnx is rewritten straight after the
+trial that decides.
 """
 
 import math
@@ -17,7 +18,7 @@ from dataclasses import replace
 from enum import StrEnum
 from statistics import fmean
 
-from servoloop.finetune.evidence import Forecast, TrialStats
+from servoloop.finetune.evidence import RATE_MARGIN, Forecast, TrialStats
 from servoloop.formats.episodes import Episode
 from servoloop.formats.log_row import Phase
 from servoloop.formats.policy.file import Policy
@@ -28,6 +29,8 @@ PROOF = 0.95
 """A policy is proven when it is this likely to be reliable, and failing when it is this likely not to be."""
 REPLACEMENT = 0.99
 """A candidate replaces the best policy when it is this likely to be better."""
+LAST_REPLACEMENT = 0.9
+"""The same, once no more trials can come. To keep the old policy would then most likely be the mistake."""
 FEWEST_TO_FAIL = 2
 """Even a good policy fails its first trial now and then."""
 MOST_TRIALS = 20
@@ -134,6 +137,21 @@ class PolicySelector:
         elif not self._can_still_win(candidate, best):
             self.candidate = None
 
+    def trials_to_conclude(self, fewest_trials: int) -> int:
+        """What `conclude` asks of a candidate: half of the usual trials, but never under `fewest_trials`."""
+        return max(fewest_trials, math.ceil(self._least_trials / 2))
+
+    def conclude(self, fewest_trials: int) -> None:
+        """The robot's time is up. A candidate that very likely succeeds more often is not given up for want of it."""
+        if self.candidate is None:
+            return
+        candidate, best = self.stats(self.candidate.manifest.version), self.best_stats
+        has_enough_trials = len(candidate.trials) >= self.trials_to_conclude(fewest_trials) and bool(best.trials)
+        if not (has_enough_trials and _succeeds_more(candidate, best)):
+            return
+        if candidate.chance_better_than(best) >= LAST_REPLACEMENT:
+            self.best, self.candidate = self.candidate, None
+
     def _trials(self, version: int) -> list[Episode]:
         return [each for each in self.episodes if each.version == version and each.is_trial]
 
@@ -143,10 +161,12 @@ class PolicySelector:
         return attempts[last_help + 1 :]
 
     def _can_still_win(self, candidate: TrialStats, best: TrialStats) -> bool:
-        """Whether it would, if the results so far repeated themselves until its trials ran out."""
+        """Whether it would, if the results so far repeated themselves until its trials ran out, or went as forecast."""
         most = max(MOST_TRIALS, self._least_trials)
         if len(candidate.trials) >= most:
             return False
+        if candidate.bears_out_forecast and _succeeds_more(candidate, best):
+            return True
         rivals = (best, best.extended_to(max(most, len(best.trials))))
         return any(candidate.extended_to(most).chance_better_than(rival) >= REPLACEMENT for rival in rivals)
 
@@ -159,3 +179,7 @@ class PolicySelector:
             return True
         is_due = all(each.phase == Phase.EXPLORE for each in self.episodes[-EXPLORING_BETWEEN_TRIALS:])
         return explored.total_reward > fmean(best.returns) and (is_due or explored.success)
+
+
+def _succeeds_more(candidate: TrialStats, best: TrialStats) -> bool:
+    return candidate.expected_rate > best.expected_rate + RATE_MARGIN

@@ -37,6 +37,8 @@ class FinetuneSettings(Table):
     """Fit a twin and train in it. Without one, the learner has the robot's steps and the unfitted model."""
     practice_steps: Count = 90_000
     """The least training in the twin for a candidate. It gets twice as much if it needs it."""
+    practice_updates_per_step: Positive | None = None
+    """In the twin. By default it is the run's own, which may be low only so that training meets many robots."""
     gate: Annotated[Share, Field(ge=0.8)] = 0.98
     """The success rate in the twin at which a policy is taken to work."""
     real_share: Annotated[Share, Field(le=0.6)] = 0.05

@@ -14,12 +14,13 @@ from servoloop.formats.log_row import Ending, Mark, Phase
 from servoloop.formats.recording import Recording
 from servoloop.formats.transitions import MarkedEnd, Transitions, find_transitions
 from servoloop.system.files import replacing
-from servoloop.system.followed_folder import FollowedFolder
+from servoloop.system.files.followed_folder import FollowedFolder
 from servoloop.system.notices import warn
 
 FORMAT = 2
 """Format 1 lacks the columns of ages, of servos' health, of overridden actions and of marks."""
-PART_ROWS = 50_000
+PART_ROWS, PART_NUMBERS = 50_000, 10_000_000
+"""The most rows that are made into transitions at once, and the most numbers in all of their histories."""
 APPLICATION_ID = int.from_bytes(b"SVLP")
 CANNOT_WRITE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
 
@@ -76,8 +77,10 @@ class Log:
     def transitions(self, robot: Robot) -> Iterator[Transitions]:
         """All of them as a person marked them, in parts, so that memory stays small. The last of each part is cut."""
         reach, ends = robot.spec.episode.history, self.marked_ends()
-        for first in range(1, self.count() + 1, PART_ROWS):
-            part = self.steps(first - reach, PART_ROWS + 1 + min(reach, first - 1))
+        numbers_per_tick = 1 + 2 * len(robot.spec.sensors) + len(robot.spec.actuators)  # Readings have ages too.
+        rows = min(PART_ROWS, PART_NUMBERS // (reach * numbers_per_tick))
+        for first in range(1, self.count() + 1, rows):
+            part = self.steps(first - reach, rows + 1 + min(reach, first - 1))
             yield find_transitions(part, robot).marked(ends, robot.spec)
 
     def first_step_of(self, episode: int) -> int:
@@ -112,10 +115,6 @@ class Log:
             return {}
         with self.query("SELECT episode, mark, step FROM steps WHERE step >= ? AND mark IS NOT NULL", first) as cursor:
             return {episode: MarkedEnd(Mark(mark), row) for episode, mark, row in cursor}
-
-    def dropped_episodes(self) -> list[int]:
-        """The numbers of those that a person dropped."""
-        return [number for number, mark in self.marks().items() if mark == Mark.DROPPED]
 
     def armed_ticks(self) -> dict[int, int]:
         """For each episode begun, how many ticks the robot was armed, missed ones included."""

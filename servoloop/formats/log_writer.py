@@ -10,7 +10,7 @@ from typing import Any
 from servoloop.core.errors import Fault
 from servoloop.formats.log import APPLICATION_ID, FORMAT, Log, connect_following_moves, quote_column
 from servoloop.system.files import write_atomically
-from servoloop.system.followed_folder import FollowedFolder
+from servoloop.system.files.followed_folder import FollowedFolder
 
 CHECKPOINT_EVERY_S = 0.3
 WAL_PAGES = 1_000

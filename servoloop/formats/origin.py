@@ -1,4 +1,4 @@
-"""Origin: the user's robot folder from which a run took its copy, and what that folder held at the time."""
+"""Origin: the user's folder that a run's robot or Gymnasium module came from, and what it held at the time."""
 
 import hashlib
 import json
@@ -28,7 +28,9 @@ class Origin(Table):
     def of(cls, folder: Path, files: Mapping[Path, Path]) -> "Origin":
         """`files` are the folder's, by their names within it."""
         place = str(folder.resolve())
-        return cls(folder=place, from_run=place, sha256={str(name): _sha256(path) for name, path in files.items()})
+        return cls(
+            folder=place, from_run=place, sha256={name.as_posix(): _sha256(path) for name, path in files.items()}
+        )
 
     @classmethod
     def load(cls, run: Path) -> "Origin | None":
@@ -36,7 +38,8 @@ class Origin(Table):
         try:
             origin = cls.model_validate(json.loads((run / ORIGIN_FILE).read_bytes()))
             beside = (run / origin.from_run).resolve()
-            return origin.model_copy(update={"folder": str(beside)}) if (beside / SPEC_FILE).is_file() else origin
+            main_file = SPEC_FILE if SPEC_FILE in origin.sha256 else min(origin.sha256)
+            return origin.model_copy(update={"folder": str(beside)}) if (beside / main_file).is_file() else origin
         except (OSError, ValueError):
             return None
 
@@ -46,7 +49,7 @@ class Origin(Table):
 
     def changes(self, files: Mapping[Path, Path]) -> list[str]:
         """The names that have been edited, removed or added, given the folder's files as they are today."""
-        today = {str(name): path for name, path in files.items()}
+        today = {name.as_posix(): path for name, path in files.items()}
         edited = [name for name, then in self.sha256.items() if name not in today or _sha256(today[name]) != then]
         added = [name for name in today if name not in self.sha256 and name.endswith(SOURCE_SUFFIXES)]
         return sorted(edited + added)

@@ -22,6 +22,10 @@ class Recording:
     def __len__(self) -> int:
         return len(self._cells)
 
+    def __getitem__(self, rows: Mask) -> "Recording":
+        """Some of its rows. Those that are left out make gaps, as missed ticks do."""
+        return Recording(self._names, self._cells[rows].tolist())
+
     @classmethod
     def joined(cls, parts: Sequence["Recording"]) -> "Recording":
         """All the parts' rows. Ticks do not follow on from one log to the next, so nothing is computed across them."""

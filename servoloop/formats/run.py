@@ -1,29 +1,28 @@
 """Run: the folder that a command leaves behind."""
 
-import fcntl
 import json
 import os
 import platform
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from importlib import metadata
-from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from servoloop.core.errors import Fault, InputError, system_cause
 from servoloop.core.robot import SPEC_FILE, Robot
-from servoloop.core.target import Target, TargetName
+from servoloop.core.target import Target, TargetName, gymnasium_target, module_file
 from servoloop.core.validation import Table
 from servoloop.formats.origin import Origin
 from servoloop.formats.robot_folder import copy_files, robot_files
+from servoloop.formats.run_figures import parse_metrics, parse_result
 from servoloop.formats.twin import load_twin, save_twin
 from servoloop.system.files import new_folder_draft, require_new, require_writable, write_atomically
-from servoloop.system.followed_folder import FollowedFolder, path_of
+from servoloop.system.files.followed_folder import FollowedFolder, path_of
+from servoloop.system.files.lock import lock_folder
 from servoloop.system.notices import warn
 
 RECORD_FILE = "run.json"
@@ -46,24 +45,6 @@ class Record(Table):
     target: TargetName
     settings: dict[str, Any]
     versions: dict[str, str]
-
-
-class _Result(BaseModel):
-    """The figures that a report takes from a result."""
-
-    steps: int | None = None
-    episodes: int | None = None
-    return_mean: float | None = None
-    success_rate: float | None = None
-    ranking: list[dict[str, Any]] | None = None
-
-
-class _MetricLine(BaseModel):
-    """What every line of the metrics has."""
-
-    steps: int
-    return_mean: float
-    success_rate: float | None
 
 
 @dataclass(frozen=True)
@@ -132,9 +113,9 @@ class Run:
             raise InputError(f"{folder / RECORD_FILE} is damaged, or from a newer servoloop.") from error
 
     @classmethod
-    def inherit(cls, descriptor: int) -> "Run":
-        """In a child process, the run whose lock its parent has shared. A path could go stale as the child starts."""
-        return cls.open(path_of(descriptor))
+    def inherit(cls, descriptor: int, folder: Path) -> "Run":
+        """In a child process, the run whose lock its parent has shared. `folder` may go stale as the child starts."""
+        return cls.open(path_of(descriptor, folder))
 
     @property
     def folder(self) -> Path:
@@ -157,7 +138,7 @@ class Run:
         """
         name = self.record.target
         if name.kind == "gymnasium":
-            return Target(name, None)
+            return self._gymnasium_target(quietly)
         twin = load_twin(self.twin) if self.twin.exists() else None
         robot = replace(Robot.load(self.folder / ROBOT_FOLDER), twin=twin)
         if not quietly:
@@ -180,29 +161,18 @@ class Run:
         if not os.path.lexists(path):
             return {}
         with suppress(OSError, ValueError):
-            result = json.loads(path.read_bytes())
-            _Result.model_validate(result, strict=True)
-            return dict(result)
+            return parse_result(path.read_bytes())
         self._warn(f"{path} is cut, damaged or unreadable, and is left out.")
         return {}
 
     def metric_lines(self) -> list[dict[str, Any]]:
-        """The sound ones. A crash may cut the last line short, and a power cut may leave NULs in place of some."""
+        """The sound ones."""
         try:
             data = self.metrics.read_bytes() if self.metrics.exists() else b""
         except OSError as error:
             raise InputError(f"cannot read {self.metrics}: {error.strerror}.") from error
-        lines = []
-        damaged = b"\0" in data
-        *whole_lines, _unfinished = data.replace(b"\0", b"\n").split(b"\n")
-        for text in filter(None, whole_lines):
-            try:
-                line = json.loads(text)
-                _MetricLine.model_validate(line, strict=True)
-                lines.append(line)
-            except ValueError:
-                damaged = True
-        if damaged:
+        lines, is_damaged = parse_metrics(data)
+        if is_damaged:
             self._warn(f"{self.metrics} has damaged lines, which are left out.")
         return lines
 
@@ -210,16 +180,8 @@ class Run:
     def locked(self) -> Iterator[int]:
         """Keep a second command from writing to this run. A child that inherits the descriptor holds the lock too."""
         require_writable(self.folder)
-        descriptor = os.open(self.folder, os.O_RDONLY)
-        give_up_at = time.monotonic() + LOCK_PATIENCE_S
-        try:
-            while not _lock(descriptor):
-                if time.monotonic() > give_up_at:
-                    raise InputError(f"{self.folder} is in use by another command.")
-                time.sleep(0.05)
-            yield descriptor
-        finally:
-            os.close(descriptor)
+        with ExitStack() as stack:
+            yield lock_folder(self.folder, LOCK_PATIENCE_S, until=stack)
 
     @property
     def policy(self) -> Path:
@@ -265,6 +227,18 @@ class Run:
         """Where it keeps its copies of the logs that `--data` named."""
         return self.folder / "data"
 
+    def _gymnasium_target(self, quietly: bool) -> Target:
+        """The user's module is looked for where the run found it, and then in the current folder."""
+        target = replace(gymnasium_target(self.record.target.name), env=self.record.settings.get("env", {}))
+        origin = Origin.load(self.folder)
+        file = module_file(target.module, Path(origin.folder)) if origin else None
+        if origin is None or file is None:
+            return target
+        with suppress(OSError):
+            if not quietly and origin.changes({file.relative_to(origin.folder): file}):
+                self._warn(f"{file} has changed since the run began. This command uses it as it is today.")
+        return replace(target, module_folder=Path(origin.folder))
+
     def _warn_of_edits(self) -> None:
         origin = Origin.load(self.folder)
         if origin is None or not os.path.lexists(Path(origin.folder, SPEC_FILE)):
@@ -289,45 +263,16 @@ class Run:
             warn(message)
 
 
-def new_folder(out: str | Path | None, label: str) -> Path:
-    """`out` if it is free, or a fresh name under `runs/`."""
-    if out is None:
-        stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}"
-        names = (Path("runs", stem + (f"-{number}" if number > 1 else "")) for number in count(1))
-        out = next(name for name in names if not os.path.lexists(name))
-        require_writable(out.parent if out.parent.is_dir() else Path())
-        return out
-    require_new(Path(out))
-    return Path(out)
-
-
-def resumable(out: str | Path | None, command: Command, target: Target | None = None) -> Run:
-    """The run at `out`, if `command` may resume it."""
-    if out is None:
-        raise InputError("--resume needs --out, to name the run that it continues.")
-    run = Run.open(Path(out))
-    if run.record.command != command:
-        raise InputError(f"{out} was made by `{run.record.command}`, so `{command}` cannot resume it.")
-    if target and target.name != run.record.target:
-        raise InputError(f'{out} trains "{run.record.target.name}", not "{target.name.name}".')
-    return run
-
-
 def _origin_of(target: Target, files: dict[Path, Path]) -> Origin | None:
     """A copy of another run's copy has that run's origin. A bundled robot has none, since nobody edits it."""
+    if target.module_folder and (file := module_file(target.module, target.module_folder)):
+        return Origin.of(target.module_folder, {file.relative_to(target.module_folder): file})
     if target.robot is None or target.name.kind != "folder":
         return None
     folder = target.robot.folder.resolve()
     if folder.name == ROBOT_FOLDER and (folder.parent / RECORD_FILE).exists():
         return Origin.load(folder.parent)
     return Origin.of(folder, files)
-
-
-def _lock(descriptor: int) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
 
 
 def _versions() -> dict[str, str]:

@@ -68,18 +68,13 @@ class Transitions:
             mark, last_row = ends[episode]
             is_in_it = self.episode == episode
             if mark == Mark.SUCCESS:
-                on_target[is_in_it & (self.row > last_row - hold_steps(spec))] = True
+                on_target[is_in_it & (self.row > last_row - spec.hold_steps)] = True
             elif mark == Mark.FAILURE:
                 on_target[is_in_it] = imitated[is_in_it] = False
             else:
                 is_kept[is_in_it] = False
         reward = self.reward + MARK_REWARD * (on_target.astype(float) - self.on_target)
         return replace(self, reward=reward, on_target=on_target, imitated=imitated)[is_kept]
-
-
-def hold_steps(spec: RobotSpec) -> int:
-    """For how many steps in a row a success is on target."""
-    return max(1, round(spec.episode.hold_s * spec.rate_hz))
 
 
 def find_transitions(recording: Recording, robot: Robot, phases: Sequence[Phase] = ACTING) -> Transitions:

@@ -1,11 +1,11 @@
 """The table of buses: how to open and stop each `bus.kind` of a robot file, and what it can do.
 
 Another package adds a bus with one Plant class and an entry point. A built-in bus also needs an entry in BUILT_IN.
-"Adding a bus" in docs/servos.md gives the steps of both.
+"Adding a bus" in docs/reference/devices.md gives the steps of both.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 
 from servoloop.core.errors import InputError, ServoloopError, describe
@@ -14,7 +14,9 @@ from servoloop.core.spec import RobotSpec
 from servoloop.core.validation import suggest
 from servoloop.hardware.calibration.file import Calibration
 from servoloop.hardware.link.plant import LinkPlant, link_tick_wire_s, stop_board
-from servoloop.hardware.servos.plant import ServoPlant, servo_tick_wire_s, stop_servos
+from servoloop.hardware.servos.plant import ServoPlant
+from servoloop.hardware.servos.stop import stop_servos
+from servoloop.hardware.servos.timing import servo_tick_wire_s
 from servoloop.hardware.stand_in.plant import StandInPlant, stop_stand_in
 from servoloop.hardware.wire import Wire
 from servoloop.system.clock import Clock
@@ -49,6 +51,14 @@ class BusType:
     """What the hardware does if a stop never reaches it. It ends "The stop was not confirmed, so ..."."""
 
 
+_SERVO_CHAIN = BusType(
+    open=ServoPlant,
+    stop_from_outside=stop_servos,
+    tick_wire_s=servo_tick_wire_s,
+    has_servos=True,
+    needs_calibration=True,
+    can_hold=True,
+)
 BUILT_IN = {
     "link": BusType(
         open=LinkPlant,
@@ -57,23 +67,9 @@ BUILT_IN = {
         can_hold=True,
         watchdog_needs_writes=True,
     ),
-    "feetech": BusType(
-        open=ServoPlant,
-        stop_from_outside=stop_servos,
-        tick_wire_s=servo_tick_wire_s,
-        has_servos=True,
-        needs_calibration=True,
-        can_hold=True,
-        after_unconfirmed_stop="Feetech servos keep their last goal",  # They have no watchdog.
-    ),
-    "dynamixel": BusType(
-        open=ServoPlant,
-        stop_from_outside=stop_servos,
-        tick_wire_s=servo_tick_wire_s,
-        has_servos=True,
-        needs_calibration=True,
-        can_hold=True,
-    ),
+    # Feetech servos have no watchdog.
+    "feetech": replace(_SERVO_CHAIN, after_unconfirmed_stop="Feetech servos keep their last goal"),
+    "dynamixel": _SERVO_CHAIN,
 }
 
 

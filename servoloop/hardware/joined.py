@@ -10,7 +10,7 @@ import numpy as np
 
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault, InputError, describe
-from servoloop.core.guard.stale_clock import STALE_READINGS
+from servoloop.core.guard.trips.stale_clock import STALE_READINGS
 from servoloop.core.plant import HEALTH, PlantFault, Readings, SerialPlant
 from servoloop.core.spec import RobotSpec
 from servoloop.core.spec.actuator import Actuator

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from servoloop.core.arrays import Array, State
+from servoloop.core.arrays import Array, Mask, State
 from servoloop.core.target import Target
 from servoloop.core.task.mirror import Mirror, SignedPermutation
 from servoloop.learn.parallel.subprocess_env import SubprocessEnv
@@ -48,6 +48,8 @@ class Collector:
         self.mirror: Mirror | None = task.mirror if task and settings.mirror and not is_twin else None
         self.steps = 0
         self.returns: deque[float] = deque(maxlen=32)
+        self.return_sums = np.zeros(3)
+        """Over all episodes so far: their count, the sum of their returns, and the sum of those squared."""
         self.seen: Array = np.resize(self._env.obs, (KEPT_OBSERVATIONS, self._env.obs.shape[1]))
         """Some real observations, on which exports are verified."""
         self.ages = np.zeros(envs, dtype=np.int64)
@@ -85,12 +87,12 @@ class Collector:
         self._env = self._make(len(self.ages), seed)
         self._running[...] = self.ages[...] = 0
 
-    def restart(self) -> None:
-        """Begin a new episode in every environment."""
-        if isinstance(self._env, SubprocessEnv):
-            raise TypeError("environments in a subprocess cannot be restarted together")
-        self._env.restart(np.ones(len(self.ages), dtype=bool))
-        self._running[...] = self.ages[...] = 0
+    def restart(self, which: Mask) -> None:
+        """Begin a new episode in these environments. Those that they give up count toward no mean return."""
+        if not which.any():
+            return
+        self._env.restart(which)
+        self._running[which] = self.ages[which] = 0
 
     def step(self, actions: Array, meanwhile: Callable[[], None] = lambda: None) -> StepResult:
         """`actions` are a learner's: within ±1, or indices from 0. `meanwhile` runs before the step's end is known."""
@@ -106,7 +108,9 @@ class Collector:
             self.seen[kept % KEPT_OBSERVATIONS] = step.next_obs[kept % envs]
         self.steps += envs
         self._running += step.reward
-        self.returns.extend(self._running[step.ended].tolist())
+        if len(ended := self._running[step.ended]):
+            self.returns.extend(ended.tolist())
+            self.return_sums += np.array([len(ended), ended.sum(), ended @ ended])
         self.ages += 1
         self._running[step.ended] = self.ages[step.ended] = 0
         for name, term in step.reward_terms.items():
@@ -117,12 +121,13 @@ class Collector:
     def state(self) -> State:
         counts = {"steps": self.steps, "returns": list(self.returns), "running": self._running, "seen": self.seen}
         terms = {"term_sums": self._term_sums, "term_rounds": self._term_rounds}
-        return {"env": self._env.state(), "ages": self.ages, **counts, **terms}
+        return {"env": self._env.state(), "ages": self.ages, "return_sums": self.return_sums, **counts, **terms}
 
     def restore(self, state: State) -> None:
         self._env.restore(state["env"])
         self.steps = state["steps"]
         self.returns = deque(state["returns"], self.returns.maxlen)
+        self.return_sums[...] = state.get("return_sums", 0.0)
         self._running[...] = state["running"]
         self.seen[...] = state["seen"]
         self.ages[...] = state["ages"]

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from concurrent.futures import Executor
 
 from servoloop.core.errors import Fault
+from servoloop.learn.diagnostics import Diagnostics
 from servoloop.learn.networks.actor import Actor
 from servoloop.learn.networks.critic_view import CriticView
 from servoloop.learn.saved import Saved
@@ -29,6 +30,10 @@ class Learner(Saved, ABC):
     @abstractmethod
     def advance(self) -> Metrics:
         """Step each environment once, learn if it is time to, and return any new metrics."""
+
+    def diagnose(self) -> Diagnostics:
+        """For a line of the metrics. It changes nothing, so it may be asked at any step."""
+        return Diagnostics()
 
     def close(self) -> None:
         """End whatever `advance` started."""

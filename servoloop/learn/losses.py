@@ -71,7 +71,7 @@ def control_variate(policy: Distribution, raw: Tensor, q: QFunction, form: str, 
     if isinstance(policy, Categorical):
         with torch.no_grad():
             q_of_each = q(policy.every_action()).movedim(0, -1)
-            taken = q(raw)
+        taken = (policy.encode(raw) * q_of_each).sum(-1)
         expected = (policy.log_probs.exp() * q_of_each).sum(-1)
     elif form == "sampled":
         taken = q(raw)

@@ -7,24 +7,33 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
+from torch import Tensor
 
-from servoloop.core.arrays import Array
+from servoloop.core.arrays import Array, Mask
 from servoloop.core.validation import Count, Positive
 from servoloop.learn.buffers.replay import Batch
 from servoloop.learn.collector import Collector
 from servoloop.learn.critics.q import QCritics, ReplaySettings
+from servoloop.learn.diagnostics import Diagnostics
+from servoloop.learn.diagnostics.replayed import diagnose_replay
 from servoloop.learn.learner import Learner, Metrics
+from servoloop.learn.losses import QFunction
 from servoloop.learn.networks.actor import Actor, Sampler
 from servoloop.learn.networks.critic_view import CriticView
+from servoloop.learn.networks.distributions import Distribution
 from servoloop.learn.networks.normalise import RunningMoments, flicker_scale
 from servoloop.learn.networks.symmetry import tie_if_symmetric
 from servoloop.learn.optimise import Adam
 from servoloop.learn.settings import Settings
 
-FULL_LR = 2e-3
-FEW_INPUTS = 24
+BASE_LR, BASE_INPUTS = 2e-3, 24
+"""The highest default rate, and the critics' inputs from which it falls. No higher rate has been tried widely."""
 N_STEP_WITH_TERMINATIONS = 3
 FLICKER_SAMPLES = 20_000
+EPISODE_GROWTH = 1 / 8
+"""The limit on a short episode grows by this share of the steps that each environment has taken."""
+WHOLE_SHARE = 1 / 8
+"""The share of the environments whose episodes are never cut short."""
 MOST_AT_ONCE = 8
 """The most batches that are drawn together."""
 
@@ -35,7 +44,8 @@ class OffPolicySettings(Settings, ReplaySettings):
     """A joint at rest has a speed that flickers, and it matters."""
 
     lr: Positive | None = None
-    """By default FULL_LR, but less with over FEW_INPUTS: each input adds to the noise that a step makes in a unit."""
+    """By default BASE_LR, falling as 1 / √inputs above BASE_INPUTS. Adam moves each weight by about `lr`, and a unit
+    sums all of those moves, so the noise that a step makes in a unit then does not grow with its inputs."""
     n_step: Annotated[Count, Field(le=100)] | None = None
     """By default 1, which has no bias from older policies, but 3 once an episode has terminated: a fall must be
     traced back to its cause."""
@@ -48,6 +58,23 @@ class OffPolicySettings(Settings, ReplaySettings):
     """Half of each batch is mirrored instead, which leaves the actor all of its weights."""
     quiet_flicker: bool = True
     """Scale down the observations that, while warming up, are mostly zero and flicker."""
+    short_episodes: bool = False
+    """Cut most episodes short while the policy is young. See `overdue_episodes`."""
+
+
+def overdue_episodes(ages: Array, steps: int, gamma: float) -> Mask:
+    """Which environments to restart, given each one's steps into its episode, and the steps of all so far.
+
+    Many environments make each episode outlast thousands of updates. A young policy's first blunder, such as a fall
+    on its back, then fills replay with states that no good policy visits, and it learns to get along in those. So an
+    episode is limited to the discount's horizon at first, and the limit grows until it no longer matters. A few
+    environments keep their whole episodes, in case a reward comes only late.
+    """
+    envs = len(ages)
+    horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
+    limit = horizon + EPISODE_GROWTH * steps / envs
+    may_be_cut = np.arange(envs) >= WHOLE_SHARE * envs
+    return may_be_cut & (ages >= limit)
 
 
 class OffPolicy(Learner):
@@ -74,7 +101,7 @@ class OffPolicy(Learner):
         self._obs_mirror = collector.obs_mirror
         self.view = CriticView(self.actor, observations, self._obs_mirror)
         critic_inputs = observations + self.actor.head.out_features
-        self.lr = settings.lr or FULL_LR * min(1.0, math.sqrt(FEW_INPUTS / critic_inputs))
+        self.lr = settings.lr or BASE_LR * min(1.0, math.sqrt(BASE_INPUTS / critic_inputs))
         self.q = QCritics(self.actor, self.view, settings, settings, self.lr, critics)
         self.n_step = settings.n_step or 1
         self.obs_moments = RunningMoments(observations)
@@ -89,6 +116,14 @@ class OffPolicy(Learner):
     @abstractmethod
     def update(self, batches: Batch, actor_too: bool = True) -> Metrics:
         """One update for each `batch_size` rows."""
+
+    @abstractmethod
+    def measured_loss(self, policy: Distribution, q: QFunction) -> Tensor:
+        """The actor's loss with no bonus and no rescaling. `gradient_variance` is of its gradient."""
+
+    def diagnose(self) -> Diagnostics:
+        gamma = self.settings.gamma
+        return diagnose_replay(self.actor, self.view, self.q, self.measured_loss, gamma, self.reward_scale)
 
     @property
     def reward_scale(self) -> float:
@@ -132,6 +167,8 @@ class OffPolicy(Learner):
         self.track_inputs()
         at_random = self.warms_up_at_random and steps_since_warmup < 0
         self.collect(at_random, measure_rewards=True, meanwhile=catch_up)
+        if settings.short_episodes:
+            self.collector.restart(overdue_episodes(self.collector.ages, self.collector.steps, settings.gamma))
         return metrics
 
     def collect(

@@ -13,6 +13,8 @@ from servoloop.learn.buffers.rollout import Rollout, RolloutBuffer
 from servoloop.learn.collector import Collector
 from servoloop.learn.critics.q import ReplaySettings
 from servoloop.learn.critics.value import ValueCritic
+from servoloop.learn.diagnostics import Diagnostics
+from servoloop.learn.diagnostics.rollouts import RolloutMonitor
 from servoloop.learn.estimator_settings import EstimatorSettings
 from servoloop.learn.learner import Learner, Metrics
 from servoloop.learn.networks.actor import Actor, Sampler, value_network
@@ -91,7 +93,18 @@ class OnPolicyWithQSettings(OnPolicySettings, ReplaySettings):
 
 
 class OnPolicy(Learner):
-    saved: tuple[str, ...] = ("actor", "view", "critic", "optimisers", "obs_moments", "return_scale", "buffer", "alive")
+    saved: tuple[str, ...] = (
+        "actor",
+        "view",
+        "critic",
+        "optimisers",
+        "obs_moments",
+        "return_scale",
+        "buffer",
+        "alive",
+        "monitor",
+    )
+    optional = ("monitor",)
 
     def __init__(self, settings: OnPolicySettings, collector: Collector, rollout_steps: int | None) -> None:
         """With no `rollout_steps`, a rollout is one whole episode from each environment."""
@@ -125,6 +138,7 @@ class OnPolicy(Learner):
         self.buffer = RolloutBuffer()
         self.alive = np.ones(settings.envs, dtype=bool)
         """With whole episodes, the environments whose episode has not yet ended."""
+        self.monitor = RolloutMonitor(settings, self.actor, self.view, self.return_scale, settings.whole_episodes)
         self._rollout_steps = rollout_steps
         self._sampler = Sampler(self.actor)
 
@@ -135,13 +149,16 @@ class OnPolicy(Learner):
     def advance(self) -> Metrics:
         self.buffer.add(self.act())
         if not self.alive.any():
-            self.collector.restart()
+            self.collector.restart(~self.alive)
             self.return_scale.running[:] = 0.0
             self.alive = np.ones_like(self.alive)
         elif len(self.buffer) != self._rollout_steps:
             return {}
         self.set_rates(self.collector.steps)
         return self.learn(self.buffer.take())
+
+    def diagnose(self) -> Diagnostics:
+        return self.monitor.diagnose()
 
     def act(self) -> Rollout:
         """One step of each environment, with no time axis."""

@@ -18,6 +18,8 @@ class Saved:
     saved: tuple[str, ...] = ()
     stored_as: ClassVar[dict[str, str]] = {}
     """The key in a checkpoint, for each attribute whose key is not its name."""
+    optional: tuple[str, ...] = ()
+    """The attributes that a checkpoint may lack. They then stay as they were made."""
 
     def state(self) -> State:
         return {self.stored_as.get(name, name): _state_of(getattr(self, name)) for name in self.saved}
@@ -26,7 +28,7 @@ class Saved:
         for name in self.saved:
             key, part = self.stored_as.get(name, name), getattr(self, name)
             has_state = not isinstance(part, Saved) or part.saved  # One with none may be missing from a checkpoint.
-            if has_state:
+            if has_state and (key in state or name not in self.optional):
                 setattr(self, name, _restored(part, state[key]))
 
 

@@ -3,11 +3,14 @@
 import math
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from servoloop.core.validation import AnyCase, Count, Device, Positive, Seed, Share, Table, Threads
+from servoloop.core.env_arguments import EnvArguments
+from servoloop.core.validation import AnyCase, Count, Device, Positive, Seed, Share, Table, Threads, Whole
 
 BUDGETS = ("steps", "seconds")
+GYMNASIUM_EVAL_STEPS = 2_000
+"""The default `eval_steps` of a Gymnasium environment: the default `eval_share` of the default `eval_every`."""
 
 Widths = Annotated[list[Annotated[Count, Field(le=4096)]], Field(min_length=1, max_length=8)]
 Layers = Annotated[Literal["relu", "tanh", "sparse"], AnyCase]
@@ -16,12 +19,18 @@ Envs = Annotated[Count, Field(le=4096)]
 
 
 class Settings(Table):
+    model_config = ConfigDict(defer_build=True)  # A run uses only one of its many subclasses.
+
     overlaps: ClassVar[bool] = False
     """Whether the algorithm learns while its environments step, so that a second core can step them."""
     for_robots: ClassVar[dict[str, Any]] = {"eval_episodes": 32, "eval_share": 1.0}
     """Other defaults. A batch of robots costs little more than one, and a success rate needs many episodes."""
+    for_gymnasium: ClassVar[dict[str, Any]] = {}
+    """Likewise, for any target that is no robot."""
 
     algo: Annotated[str, AnyCase]
+    env: EnvArguments = Field(default_factory=dict)
+    """The keyword arguments of a Gymnasium environment."""
     seed: Seed = 0
     steps: Count | None = None
     seconds: Positive | None = None
@@ -47,9 +56,15 @@ class Settings(Table):
     eval_every: Count = 10_000
     """The fewest steps between evaluations. The gap grows to a tenth of the steps so far."""
     eval_episodes: Annotated[Count, Field(le=10_000)] = 8
+    eval_steps: Annotated[Whole, Field(ge=0)] = 0
+    """Where episodes are short, an evaluation plays more of them: as many as fit into so many steps."""
     eval_share: Positive = 0.2
     """Under a budget, the gap also grows until evaluations add no more than this share to the steps."""
     checkpoint_s: Positive = 30.0
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.steps or self.seconds)
 
     @property
     def step_budget(self) -> float:

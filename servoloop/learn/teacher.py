@@ -12,7 +12,7 @@ from servoloop.core.history import History, Snapshot
 from servoloop.core.robot import Robot
 from servoloop.core.task.folder_modules import FolderModules
 from servoloop.formats.transitions import Transitions
-from servoloop.sim.envs.robot_batch import RobotBatch
+from servoloop.system.progress import stage
 
 
 def load_teacher(robot: Robot, source: str, batch: int, seed: int) -> Callable[[History], Array]:
@@ -45,8 +45,11 @@ def load_teacher(robot: Robot, source: str, batch: int, seed: int) -> Callable[[
     return checked
 
 
+@stage("playing the teacher's episodes")
 def teach(robot: Robot, source: str, episodes: int, seed: int) -> Transitions:
     """The episodes, one after another. Those that succeed are imitated."""
+    from servoloop.sim.envs.robot_batch import RobotBatch  # Training on a Gymnasium id may need no MuJoCo.
+
     act = load_teacher(robot, source, episodes, seed)
     env = RobotBatch(robot, episodes, seed, practice=True)
     is_running, has_succeeded = np.ones(episodes, dtype=bool), np.zeros(episodes, dtype=bool)

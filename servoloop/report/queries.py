@@ -71,8 +71,10 @@ def guard_events(log: Log, spec: RobotSpec) -> dict[str, int]:
     for actuator in spec.actuators:
         proposed = quote_column(f"proposed.{actuator.name}")
         applied = quote_column(f"applied.{actuator.name}")
-        if actuator.pose is not None:  # The action is an offset, and the command a goal.
-            applied = f"({applied} - ({actuator.pose!r}))"
+        if actuator.pose is not None:  # The action is an offset, and the command a goal that follows it smoothly.
+            lag_ticks = max(actuator.smoothing_ms / 1000 * spec.rate_hz, 1.0) - 1.0
+            unsmoothed = f"{applied} + {lag_ticks!r} * ({applied} - lag({applied}, 1, {applied}) OVER run)"
+            applied = f"({unsmoothed} - ({actuator.pose!r}))"
         elif actuator.mode == "position":  # The action is a speed, and the command a goal.
             applied = f"({applied} - lag({applied}) OVER run) * {spec.rate_hz!r}"
         was_changed = f"{is_acting} AND abs({proposed} - {applied}) > 1e-4"

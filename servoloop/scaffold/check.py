@@ -12,11 +12,12 @@ from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.spec import RobotSpec
 from servoloop.core.spec.actuator import Actuator
 from servoloop.hardware.buses import bus_type, require_bus
-from servoloop.scaffold.inference import SENSOR_KINDS, sensor_kind
+from servoloop.scaffold.inference.sensors import SENSOR_KINDS, sensor_kind
 from servoloop.scaffold.placement import placement_problems
 from servoloop.scaffold.rehearsal import rehearsal_problems
 from servoloop.sim.envs.robot_batch import RobotBatch
 from servoloop.sim.model import Model, require_self_contained
+from servoloop.system.progress import stage
 
 SHAKEN_ROBOTS = 16
 SHAKING_S = 4.0
@@ -56,9 +57,11 @@ def find_problems(robot: Robot) -> list[str]:
         if not problems:
             problems = list(placement_problems(model, model.middle_start()))
         if not problems:
-            problems = list(_shaking_problems(robot))
+            with stage("shaking it in simulation"):
+                problems = list(_shaking_problems(robot))
         if not problems:
-            problems = list(rehearsal_problems(robot))
+            with stage("rehearsing a run"):
+                problems = list(rehearsal_problems(robot))
     except ServoloopError as error:
         problems.append(str(error))
     return problems
@@ -142,7 +145,7 @@ def _actuator_problems(model: Model, actuator: Actuator) -> Iterator[str]:
 
 def _start_problems(model: Model) -> Iterator[str]:
     simulation = model.robot.spec.simulation
-    for key in ("start", "practice", "start_speed"):
+    for key in ("start", "practice", "start_speed", "practice_speed"):
         for name in getattr(simulation, key):
             if model.free_joint(name) is not None and model.mj.joint(model.free_joint(name)).name == name:
                 yield (

@@ -7,11 +7,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from servoloop.core.errors import InputError, system_cause
-from servoloop.core.robot import Robot
+from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.core.validation import suggest
 from servoloop.formats.robot_folder import robot_files
 from servoloop.hardware.buses import BUILT_IN, bus_type
-from servoloop.scaffold.inference import InferredRobot, infer
+from servoloop.robots import BUNDLED
+from servoloop.scaffold.inference import infer
+from servoloop.scaffold.inference.robot import InferredRobot
 from servoloop.scaffold.reading.model_import import blaming, import_model
 from servoloop.scaffold.templates import fill_template
 from servoloop.scaffold.walking.files import walker_files
@@ -22,11 +24,16 @@ TASKS = ("starter", "walk")
 
 
 def copy_robot(folder: Path, robot: Robot) -> None:
-    """Make `folder` a copy of a robot's own."""
+    """Make `folder` a copy of a robot's own. Where a bundled one asks for `mirror = true`, its copy has false.
+
+    A copy is made to be changed, and a mirror symmetry that a new reward breaks would teach a wrong policy unnoticed.
+    """
     try:
         files = {str(name): source.read_bytes() for name, source in robot_files(robot.folder).items()}
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
+    if robot.folder in BUNDLED.values():
+        files[SPEC_FILE] = re.sub(rb"(?m)^mirror = true\b", b"mirror = false", files[SPEC_FILE])
     _publish(folder, files)
 
 

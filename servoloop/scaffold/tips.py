@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import mujoco
 
 from servoloop.core.arrays import Array
-from servoloop.scaffold.completion import HINGE, SLIDE
+from servoloop.scaffold.joints import HINGE, SLIDE
 
 DECIMALS = 7
 """Of each figure: a tenth of a micrometre, or of a microradian."""

@@ -11,6 +11,7 @@ from servoloop.core.arrays import Array
 from servoloop.robots import find_robot
 from servoloop.sim.camera import Camera
 from servoloop.sim.envs.robot_batch import RobotBatch
+from servoloop.sim.view.looks import match_episode
 
 
 class RobotEnv(gymnasium.Env[Array, Array]):
@@ -42,8 +43,10 @@ class RobotEnv(gymnasium.Env[Array, Array]):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        self._camera = self._camera or Camera(self._batch.plant.model.mj)
-        return self._camera.render(self._batch.plant.physics.batch.get_data(0))
+        self._camera = self._camera or Camera(self._batch.plant.model.robot)
+        physics = self._batch.plant.physics.batch
+        match_episode(self._camera.model.mj, physics.get_model(0))
+        return self._camera.render(physics.qpos[0], self._batch.stepper.history.goal[0])
 
     def close(self) -> None:
         if self._camera:

@@ -14,10 +14,13 @@ from servoloop.core.errors import Fault, InputError
 from servoloop.core.robot import Robot
 from servoloop.core.validation import suggest
 from servoloop.formats.robot_folder import copy_files, robot_files
+from servoloop.sim.mujoco_log import silence_mujoco
 from servoloop.sim.servos.motors import install_motors
 
 FREE_AXES = ("x", "y", "z", "roll", "pitch", "yaw")
 DIVERGED = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{what}")) for what in ("QPOS", "QVEL", "QACC", "CTRL")]
+
+silence_mujoco()
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,13 @@ class Model:
         by_name = {mj.body(mj.jnt_bodyid[each]).name: each for each in free}
         by_name |= {mj.joint(each).name: each for each in free}
         return by_name.get(name) if name else None
+
+    def loose_objects(self) -> list[int]:
+        """The ids of the free bodies that are all of one piece, and no part of the robot."""
+        mj = self.mj
+        roots = mj.body_rootid[mj.jnt_bodyid].tolist()
+        free = mj.jnt_bodyid[mj.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)].tolist()
+        return [body for body in free if roots.count(body) == 1]
 
     def dof(self, joint: str) -> int:
         """A joint's index in `qvel`."""

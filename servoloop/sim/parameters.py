@@ -1,7 +1,7 @@
 """The physical parameters in which a real robot may differ from its model.
 
-ModelParams holds the numbers that the simulator runs on. A Parameter is one named way of changing them, such as a
-body's mass or a motor's strength, and a twin is a value for some of them.
+A Parameter is one named way of changing the simulator's ModelParams, such as a body's mass or a motor's strength.
+A twin is a value for some of them.
 """
 
 from collections import defaultdict
@@ -16,7 +16,8 @@ from servoloop.core.errors import InputError
 from servoloop.core.spec.servo_figures import MOST_LOAD_FRICTION
 from servoloop.core.twin import Twin
 from servoloop.sim.model import Model
-from servoloop.sim.servos.figures import UNLIMITED, servo_figures
+from servoloop.sim.model_params import ModelParams
+from servoloop.sim.servos.figures import servo_figures
 
 LONGEST_DELAY_S = 0.08
 LONGEST_EXTRA_LAG_S = 0.06
@@ -24,111 +25,10 @@ OBSTACLE_KINDS = ("travel_below", "travel_above", "clearance")
 """Those of the `obstacle_parameters`."""
 SMALL_ACCELERATION = 2.0
 """In rad/s². Friction and springs are expected to be of the size that gives a joint this."""
-STICTION_SPEED = 1.0
-"""In rad/s, until a fit finds another."""
 USUAL_OFFSETS = {"m": 0.015, "rad": 0.03, "rad/s": 0.01, "1": 0.03}
 """By unit: how far off a camera or an IMU tends to be."""
-MUJOCO_FIELDS = (
-    "body_mass",
-    "body_inertia",
-    "body_ipos",
-    "dof_armature",
-    "dof_damping",
-    "dof_frictionloss",
-    "jnt_stiffness",
-    "jnt_range",
-    "geom_margin",
-    "geom_gap",
-    "actuator_gainprm",
-    "actuator_biasprm",
-    "actuator_forcerange",
-)
-
-
-@dataclass
-class ModelParams:
-    """The numbers of a batch of simulated robots. Checkpoints store each array under its field's name."""
-
-    # The MUJOCO_FIELDS, each [robot, ...] over its shape in MjModel.
-    body_mass: Array
-    body_inertia: Array
-    body_ipos: Array
-    dof_armature: Array
-    dof_damping: Array
-    dof_frictionloss: Array
-    """With no load."""
-    jnt_stiffness: Array
-    jnt_range: Array
-    geom_margin: Array
-    geom_gap: Array
-    actuator_gainprm: Array
-    actuator_biasprm: Array
-    actuator_forcerange: Array
-    """A servo's supply voltage is in these three: see `scale_strength`."""
-
-    # The rest are applied outside MuJoCo.
-    delay_s: Array
-    """[robot]: from sending a command until it acts."""
-    dead_band: Array
-    """[robot, actuator]: the part of a command that has no effect."""
-    zero_error: Array
-    """[robot, sensor]: what is added to each true value."""
-    extra_lag_s: Array
-    """[robot, sensor]: what is added to the `delay_ms` of each that is not an encoder."""
-
-    # These are [robot, servo], for the position servos alone. `sim/servos/dynamics.py` applies them.
-    goal_speed: Array
-    goal_acceleration: Array
-    """The limits of the trapezoid by which a servo's own target follows its goal."""
-    load_friction: Array
-    """The share of the motor's torque that is added to the dry friction."""
-    stiction: Array
-    """The share by which all of the dry friction is greater at rest."""
-    stiction_speed: Array
-    """Each such speed takes 63% off the stiction."""
-    backlash: Array
-    """The whole play."""
-
-    @classmethod
-    def nominal(cls, model: Model, count: int) -> "ModelParams":
-        """`count` robots that are just like the model."""
-        spec = model.robot.spec
-        figures = servo_figures(spec)
-        set_speeds, set_accelerations, torque_shares = model.servo_settings()
-        top_speeds = np.minimum([each.goal_speed for each in figures], set_speeds)
-        of_servos = {
-            "goal_speed": np.minimum(top_speeds, UNLIMITED),
-            "goal_acceleration": np.minimum(set_accelerations, UNLIMITED),
-            "load_friction": np.array([each.load_friction for each in figures]),
-            "stiction": np.zeros(len(figures)),
-            "stiction_speed": np.full(len(figures), STICTION_SPEED),
-            "backlash": np.array([each.backlash for each in figures]),
-        }
-        params = cls(
-            **{name: np.repeat(getattr(model.mj, name)[None], count, axis=0) for name in MUJOCO_FIELDS},
-            delay_s=np.zeros(count),
-            dead_band=np.zeros((count, len(spec.actuators))),
-            zero_error=np.zeros((count, len(spec.sensors))),
-            extra_lag_s=np.zeros((count, len(spec.sensors))),
-            **{name: np.repeat(row[None], count, axis=0) for name, row in of_servos.items()},
-        )
-        params.actuator_forcerange[:, model.servo_actuators()] *= torque_shares[:, None]
-        return params
-
-    @classmethod
-    def live(cls, model: Model) -> "ModelParams":
-        """One robot, whose MUJOCO_FIELDS are the model's own arrays, but for its friction with no load."""
-        own = {name: getattr(model.mj, name)[None] for name in MUJOCO_FIELDS if name != "dof_frictionloss"}
-        return replace(cls.nominal(model, 1), **own)
-
-    def scale_strength(self, actuators: list[int], factors: Array) -> None:
-        """Scale these actuators' gains and torque limits by [robot, actuator] factors, as a supply voltage does."""
-        for array in (self.actuator_gainprm, self.actuator_biasprm, self.actuator_forcerange):
-            array[:, actuators] *= factors[..., None]
-
-    def arrays(self) -> dict[str, Array]:
-        """The arrays themselves, not copies, by name."""
-        return dict(vars(self))
+SLIDING = 0
+"""Of a geom's three coefficients of friction."""
 
 
 class ParamEntry(NamedTuple):
@@ -181,7 +81,7 @@ def make_params(model: Model, parameters: list[Parameter], values: Array) -> Mod
 
 def twin_parameters(model: Model, twin: Twin) -> list[Parameter]:
     """Those that a twin has values for, in its own order."""
-    every = find_parameters(model) + sensor_parameters(model) + obstacle_parameters(model)
+    every = find_parameters(model) + sensor_parameters(model) + obstacle_parameters(model) + object_parameters(model)
     by_name = {each.name: each for each in every}
     if not twin.values.keys() <= by_name.keys():
         raise InputError(f"the twin was fitted to another model than that of {model.robot.folder}.")
@@ -226,7 +126,20 @@ def sensor_parameters(model: Model) -> list[Parameter]:
     for device, sensors in by_device.items():
         entries = [ParamEntry("extra_lag_s", (index,)) for index, _ in sensors]
         stated_s = max(lag_s for _, lag_s in sensors)
-        found.append(Parameter(f"lag.{device}", "s", 0.015, entries, low=-stated_s, high=LONGEST_EXTRA_LAG_S))
+        lag = Parameter(f"lag.{device}", "s", 0.015, entries, low=-stated_s, high=LONGEST_EXTRA_LAG_S)
+        found.append(replace(lag, least_step=model.mj.opt.timestep))
+    return found
+
+
+def object_parameters(model: Model) -> list[Parameter]:
+    """The mass and the sliding friction of each loose object. Things vary far more than a robot's own parts do."""
+    mj, found = model.mj, []
+    for body in model.loose_objects():
+        name = body_name(mj, body)
+        masses = [ParamEntry("body_mass", (body,)), ParamEntry("body_inertia", (body,))]
+        geoms = np.flatnonzero(mj.geom_bodyid == body).tolist()
+        surfaces = [ParamEntry("geom_friction", (geom, SLIDING)) for geom in geoms]
+        found += [Parameter(f"mass.{name}", "factor", 0.8, masses), Parameter(f"grip.{name}", "factor", 0.5, surfaces)]
     return found
 
 

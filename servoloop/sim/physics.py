@@ -12,12 +12,22 @@ from servoloop.core.arrays import Array, State
 from servoloop.core.errors import InputError
 from servoloop.core.spec import RobotSpec
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import LONGEST_DELAY_S, MUJOCO_FIELDS, ModelParams
+from servoloop.sim.model_params import MUJOCO_FIELDS, ModelParams
+from servoloop.sim.parameters import LONGEST_DELAY_S
 from servoloop.sim.servos.dynamics import ServoDynamics
 from servoloop.sim.servos.figures import UNLIMITED
 
 STATE_FORMAT = 2
-ADDED_PARAMS = ("dof_armature", "jnt_range", "geom_margin", "geom_gap", "extra_lag_s", "stiction", "stiction_speed")
+ADDED_PARAMS = (
+    "dof_armature",
+    "jnt_range",
+    "geom_margin",
+    "geom_gap",
+    "geom_friction",
+    "extra_lag_s",
+    "stiction",
+    "stiction_speed",
+)
 """In a stored state that lacks them, they were the model's own."""
 
 

@@ -58,11 +58,11 @@ class MujocoPlant:
         ids, batch = np.flatnonzero(which), self.physics.batch
         params = self._randomiser.sample(self.rng, len(ids))
         poses = sample_start_poses(self.model, self.rng, practice[ids])
-        self._floor.reset(ids, poses, self.rng)
+        self._floor.reset(ids, params, poses, self.rng)
         self._objects.reset(ids, params, self.rng)
         self.physics.reset(ids, params)  # After the floor and the objects, whose figures it hands to MuJoCo.
         batch.qpos[ids] = poses
-        batch.qvel[ids] = sample_start_speeds(self.model, self.rng, len(ids))
+        batch.qvel[ids] = sample_start_speeds(self.model, self.rng, practice[ids])
         self.diverged[ids] = False
         if self._needs_sensordata:
             sensordata = batch.sensordata  # A live view, which `forward` fills.

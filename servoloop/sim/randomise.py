@@ -6,7 +6,8 @@ from servoloop.core.arrays import Array
 from servoloop.core.errors import InputError
 from servoloop.sim.builds import Builds
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import SMALL_ACCELERATION, ModelParams, make_params, twin_parameters
+from servoloop.sim.model_params import ModelParams
+from servoloop.sim.parameters import SMALL_ACCELERATION, make_params, twin_parameters
 from servoloop.sim.physics import longest_delay_s
 from servoloop.sim.servos.randomise import ServoRandomiser
 

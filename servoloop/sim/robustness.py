@@ -9,6 +9,7 @@ from servoloop.core.errors import InputError
 from servoloop.core.robot import Stress
 from servoloop.core.target import Target
 from servoloop.sim.evaluation import score
+from servoloop.system.progress import counted, stage
 
 LEVELS = {
     "mass": (0.5, 0.75, 1.0, 1.25, 1.5, 2.0),
@@ -20,12 +21,13 @@ LEVELS = {
 PASS_RATE = 0.9
 
 
+@stage("measuring robustness")
 def measure_robustness(target: Target, act: Callable[[Array], Array], episodes: int, seed: int) -> dict[str, Any]:
     """A margin is the unbroken range, about no change, in which nine episodes in ten succeed."""
     if target.robot is None:
         raise InputError(f'--robustness is for robots, and "{target.name.name}" is a Gymnasium id.')
     tables, margins = {}, {}
-    for name, levels in LEVELS.items():
+    for name, levels in counted(LEVELS.items()):
         stressed = (replace(target, robot=replace(target.robot, stress=Stress(**{name: level}))) for level in levels)
         scores = [score(each, act, episodes, seed) for each in stressed]
         tables[name] = {f"{level:g}": asdict(each) for level, each in zip(levels, scores, strict=True)}

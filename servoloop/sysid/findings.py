@@ -32,6 +32,7 @@ WORDS: dict[str, tuple[str, ...]] = {
         for axis in "xyz"
     },
     "friction": ("{owner} has {amount} more dry friction", "{owner} has {amount} less dry friction"),
+    "grip": ("{owner} has {amount} of its sliding friction",),
     "damping": ("{owner} has {amount} of its damping",),
     "spring": ("{owner} has a spring of {amount}, as from a cable", "the spring of {owner} is {amount} softer"),
     "offset": ("{owner} reads {amount} too high", "{owner} reads {amount} too low"),

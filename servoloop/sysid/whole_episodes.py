@@ -14,7 +14,7 @@ from servoloop.sim.parameters import twin_params
 from servoloop.sim.physics import Physics, queue_length
 from servoloop.sim.sensing import sensordata_index
 from servoloop.sysid.observer.fit import needs_observer
-from servoloop.sysid.observer.tracks import driven_unaided
+from servoloop.sysid.observer.tracks import driven_unaided, latest_rows
 from servoloop.sysid.prediction import SETTLING_TICKS, settled_start
 from servoloop.sysid.windows import Windows, lead_in_ticks
 
@@ -47,7 +47,7 @@ def simulate_episodes(model: Model, twin: Twin | None, recording: Recording) -> 
         # A missed tick, or a lost command, leaves the command before it in force.
         every_tick = np.arange(ticks[own[0]], ticks[own[-1]] + 1)
         arrived = own[~is_lost[own] | (own == own[0])]
-        sent = commands[arrived[np.searchsorted(ticks[arrived], every_tick, side="right") - 1]]
+        sent = commands[latest_rows(arrived, ticks, every_tick)]
         first_ticks = every_tick[0] + np.arange(1 + SETTLING_TICKS)
         by_encoder = [np.interp(first_ticks, ticks[own], column) for column in values[own].T]
         first_readings = np.reshape(by_encoder, (-1, len(first_ticks))).T

@@ -10,7 +10,7 @@ from servoloop.core.spec import RobotSpec
 from servoloop.formats.log_row import Phase
 from servoloop.formats.recording import Recording
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import ModelParams
+from servoloop.sim.model_params import ModelParams
 from servoloop.sim.physics import Physics, queue_length
 
 WINDOW_S = 0.2

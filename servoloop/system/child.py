@@ -1,5 +1,6 @@
 """Helper processes that say when they are ready, say why they failed, and end when their parent does."""
 
+import ctypes
 import math
 import os
 import signal
@@ -13,15 +14,20 @@ from pathlib import Path
 from typing import NoReturn
 
 from servoloop.core.errors import Fault, InputError, describe
-from servoloop.system.lines import Lines, readable
-from servoloop.system.signals import ENDING, StopRequest
+from servoloop.system.ipc.lines import Lines, ThreadedLines, readable
+from servoloop.system.posix import IS_POSIX
+from servoloop.system.signals import ENDING, StopRequest, existing
 from servoloop.system.streams import forgiving_streams
 
 READY, FAILED = "ready ", "failed "
 POLL_S = 0.05
 PARENT_POLL_S = 0.01
 PARENT_VARIABLE = "SERVOLOOP_PARENT"
-"""Holds the parent's pid, and the descriptor on which it says that it is done."""
+"""Holds the parent's pid, and both ends of the pipe on which it says that it is done."""
+PR_SET_PDEATHSIG = 1
+KILL_GROUP_AFTER_PARENT = "read -r nothing; sleep 1; kill -s KILL -- -{group}"
+"""The parent never writes to standard input, so the read ends when it closes that or dies."""
+NEW_WINDOWS_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 
 
 class ChildFailed(Fault):
@@ -41,6 +47,7 @@ class Child:
     stops the robot. It ends when the parent closes it, or dies.
 
     Neither of those relies on a pipe being closed, because a process that the parent forks keeps the pipes open.
+    Windows has no fork, so there both do. There a child `shares` no descriptors, and `send` waits if the pipe is full.
     """
 
     def __init__(
@@ -50,26 +57,31 @@ class Child:
         *arguments: str | Path,
         environment: dict[str, str] | None = None,
         shares: tuple[int, ...] = (),
+        python: str = sys.executable,
     ):
         self.name = name
         self._cause: str | None = None
         self._is_starting = False
         self._owner = os.getpid()
-        self._done = os.eventfd(0)
-        inherited = {"PYTHONPATH": os.pathsep.join(sys.path), PARENT_VARIABLE: f"{self._owner} {self._done}"}
+        # Both processes hold both ends, so that nothing but a dismissal makes it readable.
+        self._dismissal = os.pipe() if IS_POSIX else ()
+        about_parent = " ".join(map(str, (self._owner, *self._dismissal)))
+        inherited = {"PYTHONPATH": os.pathsep.join(sys.path), PARENT_VARIABLE: about_parent}
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, *map(str, arguments)],
+            [python, "-P", "-m", module, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            process_group=0,
-            pass_fds=(self._done, *shares),
+            process_group=0 if IS_POSIX else None,
+            creationflags=NEW_WINDOWS_GROUP,
+            pass_fds=(*self._dismissal, *shares),
             env={**os.environ, **inherited, **(environment or {})},
         )
         assert self.process.stdin and self.process.stdout
         self.input, self._output = self.process.stdin, self.process.stdout
-        self._heard = Lines(self._output.fileno())
-        os.set_blocking(self.input.fileno(), False)
+        self._heard = (Lines if IS_POSIX else ThreadedLines)(self._output.fileno())
+        if IS_POSIX:
+            os.set_blocking(self.input.fileno(), False)
 
     @property
     def is_ours(self) -> bool:
@@ -102,7 +114,7 @@ class Child:
         data = f"{line}\n".encode()
         try:
             return self.input.write(data) == len(data)
-        except BrokenPipeError:
+        except OSError:
             return False
 
     def check(self) -> None:
@@ -113,7 +125,7 @@ class Child:
     def last_words(self) -> str | None:
         """What a child that has ended gave as the cause."""
         if not self._output.closed:
-            self.hear()
+            self.hear(0.0 if IS_POSIX else POLL_S)  # A thread may still be reading them.
         return self._cause
 
     def failure(self) -> ChildFailed:
@@ -126,10 +138,14 @@ class Child:
 
     def dismiss(self) -> None:
         """Tell the child that no more will be sent. Never waits."""
-        if self.is_ours and not self.input.closed:
-            os.eventfd_write(self._done, 1)
-            self.input.close()
-            os.close(self._done)
+        if not self.is_ours or self.input.closed:
+            return
+        if self._dismissal:
+            os.write(self._dismissal[1], b"\n")
+        self.input.close()
+        for descriptor in self._dismissal:
+            os.close(descriptor)
+        if IS_POSIX:
             self.process.send_signal(signal.SIGCONT)
 
     def wait(self, patience_s: float) -> None:
@@ -155,8 +171,9 @@ class Parent:
 
     def __init__(self, has_duties: bool = False) -> None:
         """Unless it `has_duties` from the start, a child whose parent goes before it is ready ends at once."""
-        self.pid, self._done = map(int, os.environ.pop(PARENT_VARIABLE).split())
-        self._heard = Lines(0)
+        self.pid, *dismissal = map(int, os.environ.pop(PARENT_VARIABLE).split())
+        self._done = dismissal[:1]
+        self._heard = Lines(0) if IS_POSIX else _lines_in_place_of_standard_input()
         # Whatever else prints, a user's task included, must not be taken for a message.
         self.descriptor = os.dup(1)
         """Where `say` writes."""
@@ -168,18 +185,31 @@ class Parent:
     @property
     def is_alive(self) -> bool:
         """The kernel gives an orphan another parent."""
+        if isinstance(self._heard, ThreadedLines):
+            return not self._heard.has_closed
         return os.getppid() == self.pid
 
     @property
     def is_done(self) -> bool:
-        """Whether it has dismissed this child, as opposed to dying."""
-        return bool(readable([self._done], 0))
+        """Whether it has dismissed this child, as opposed to dying. On Windows the two look alike."""
+        if isinstance(self._heard, ThreadedLines):
+            return self._heard.has_closed
+        return bool(readable(self._done, 0))
 
     def _end_if_abandoned(self) -> None:
         """Until it is ready, a child has nothing to finish, and may be too busy to listen."""
-        while not self._is_ready and self.is_alive and not readable([self._done], POLL_S):
-            pass
+        while not self._is_ready and self.is_alive and not self.is_done:
+            time.sleep(POLL_S)
         if not self._is_ready:
+            os._exit(0)
+
+    def die_with_it(self) -> None:
+        """Have this process killed when the parent dies, however stuck it is: by Linux's kernel, or else a shell."""
+        if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+            prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        else:
+            subprocess.Popen(KILL_GROUP_AFTER_PARENT.format(group=os.getpid()), shell=True)
+        if not self.is_alive:
             os._exit(0)
 
     def ready(self, message: str = "") -> None:
@@ -187,15 +217,17 @@ class Parent:
         self.say(f"{READY}{message}")
 
     def say(self, line: str) -> None:
-        with suppress(BrokenPipeError):
+        with suppress(BrokenPipeError if IS_POSIX else OSError):
             os.write(self.descriptor, f"{line}\n".encode())
 
     def listen(self, wait_s: float | None) -> list[bytes] | None:
         """The whole lines that have arrived, or None once the parent is done or dead."""
+        if isinstance(self._heard, ThreadedLines):
+            return self._heard.read(wait_s)
         until = math.inf if wait_s is None else time.monotonic() + wait_s
         while True:
             was_alive = self.is_alive  # Asked first, so that all that it wrote before it died is still read.
-            waiting = readable([0, self._done], min(until - time.monotonic(), PARENT_POLL_S))
+            waiting = readable([0, *self._done], min(until - time.monotonic(), PARENT_POLL_S))
             if 0 in waiting:
                 return self._heard.read(0)
             if waiting or not was_alive:
@@ -204,11 +236,19 @@ class Parent:
                 return []
 
 
+def _lines_in_place_of_standard_input() -> ThreadedLines:
+    """On Windows, a library that looks at standard input as it loads would hang for as long as a thread reads that."""
+    lines = ThreadedLines(0)
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123 (It is a device.)
+        os.dup2(nothing.fileno(), 0)
+    return lines
+
+
 def run_child(work: Callable[..., None], has_duties: bool = False) -> NoReturn:
     """Call `work(parent, *arguments)`, and hand a failure to the parent as one line."""
     # A service manager signals every process at once. The children must outlast the parent's safe stop.
     # A terminal may also send SIGTTOU, which would suspend a child for writing to it.
-    for number in (*ENDING, signal.SIGTTOU):
+    for number in (*ENDING, *existing("SIGTTOU")):
         signal.signal(number, signal.SIG_IGN)
     parent = Parent(has_duties)
     try:

@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
+
+from servoloop.system.progress import say
 
 _SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)
 
@@ -14,9 +16,7 @@ def warn(message: str) -> None:
         return
     if said is not None:
         said.add(message)
-    if sys.stderr:
-        with suppress(OSError):
-            print(f"warning: {message}", file=sys.stderr, flush=True)
+    say(f"warning: {message}")
 
 
 @contextmanager

@@ -1,11 +1,10 @@
 """Keeps a loop on time: absolute deadlines, real-time priority, and a count of what went wrong."""
 
-import gc
 import math
 import os
 from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from servoloop.core.errors import Fault
 from servoloop.system.clock import Clock
@@ -32,16 +31,10 @@ def real_time_priority(priority: int = PRIORITY) -> Iterator[bool]:
             os.sched_setscheduler(0, *before)
 
 
-@contextmanager
-def no_collection() -> Iterator[None]:
-    """A full garbage collection can take longer than a tick."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def drop_real_time_priority(pid: int) -> None:
+    """From another process, if it has any."""
+    with suppress(OSError, AttributeError):
+        os.sched_setscheduler(pid, os.SCHED_OTHER, os.sched_param(0))
 
 
 class Ticker:

@@ -9,8 +9,14 @@ from types import FrameType
 
 from servoloop.core.errors import Interrupted
 
-ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-STOPPING = (*ENDING, signal.SIGTSTP)
+
+def existing(*names: str) -> tuple[signal.Signals, ...]:
+    """Those of these signals that the system has."""
+    return tuple(getattr(signal, name) for name in names if hasattr(signal, name))
+
+
+ENDING = existing("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
+STOPPING = (*ENDING, *existing("SIGTSTP"))
 """Ctrl-Z would suspend a loop with its motors driven, so it stops a robot as the others do."""
 
 

@@ -30,21 +30,21 @@ __all__ = [
 def read_values(h: "History", sensors: Collection[str], ago: int = 0) -> Array:
     """[batch, sensors]: `h.value` of each sensor, in the order given."""
     columns = _find_columns(h.value, h.sensors, sensors, ago)
-    return h.values[:, -1 - ago].take(columns, axis=1)
+    return h.at_tick("values", ago).take(columns, axis=1)
 
 
 def read_speeds(h: "History", sensors: Collection[str], ago: int = 0) -> Array:
     """[batch, sensors]: `h.speed` of each sensor, in the order given."""
     columns = _find_columns(h.speed, h.sensors, sensors, ago)
-    values, times = h.values, h.times
-    changes = (values[:, -1 - ago] - values[:, -2 - ago]).take(columns, axis=1)
-    return np.asarray(changes / (times[:, -1 - ago] - times[:, -2 - ago])[:, None])
+    changes = (h.at_tick("values", ago) - h.at_tick("values", ago + 1)).take(columns, axis=1)
+    elapsed_s = h.at_tick("times", ago) - h.at_tick("times", ago + 1)
+    return np.asarray(changes / elapsed_s[:, None])
 
 
 def read_commands(h: "History", actuators: Collection[str], ago: int = 0) -> Array:
     """[batch, actuators]: `h.command` of each actuator, in the order given."""
     columns = _find_columns(h.command, h.actuators, actuators, ago)
-    return h.commands[:, -1 - ago].take(columns, axis=1)
+    return h.at_tick("commands", ago).take(columns, axis=1)
 
 
 def _find_columns(read: Callable[[str, int], Array], known: tuple[str, ...], names: Collection[str], ago: int) -> Array:
@@ -57,7 +57,7 @@ def _find_columns(read: Callable[[str, int], Array], known: tuple[str, ...], nam
 
 def clock_phase(h: "History", hz: float) -> Array:
     """[batch]: the hand of a clock that goes round `hz` times a second, in radians. Episodes start at any phase."""
-    return np.asarray(2 * np.pi * (hz * h.times[:, -1] % 1))
+    return np.asarray(2 * np.pi * (hz * h.at_tick("times") % 1))
 
 
 def wrap_angle(radians: Array | float) -> Array:

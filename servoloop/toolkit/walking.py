@@ -1,6 +1,6 @@
 """Tools for a legged robot's `task.py`: what its policy and its critics see, and the parts of a reward for walking.
 
-Everything is in the trunk's frame: x forward, y left and z up. docs/walking.md lists the sensors that it needs.
+Everything is in the trunk's frame: x forward, y left and z up. docs/reference/tasks.md lists its sensors.
 Stored runs keep a copy of their task, which imports these names, so what they compute may not change.
 """
 
@@ -31,6 +31,9 @@ ONE_AXIS_SHARE = 0.2
 """Of drawn goals: those along one axis alone, as a keyboard gives them."""
 SMOOTHING_CYCLES = 0.3
 """The time constant over which the trunk's velocity is smoothed, in cycles of the gait."""
+STEERING_GAIN, MOST_STEERING = 1.5, 0.75
+"""The turn that the policy is told grows by this many times what its last cycle fell short, up to this share of the
+top rate. With much more gain it would weave, since that mean is half a cycle old."""
 TOPPLING_LEAN, LOOK_AHEAD_S = 0.12, 0.2
 """It is toppling if, at its present rate, it will lean by this many radians in that time."""
 RESET_RAD_S = 0.5
@@ -116,12 +119,26 @@ class Walker:
         phase = clock_phase(h, self.clock_hz)
         sine, cosine = np.sin(phase), np.cos(phase)
         # A stride is about the goal times the clock, and a network is slow to learn such products.
-        strides = [h.goal * sine[:, None], h.goal * cosine[:, None]]
-        columns = [read_values(h, GYRO + UP) - LEVEL, h.goal, walking, sine, cosine, *strides]
+        goal = self.steered_goal(h)
+        strides = [goal * sine[:, None], goal * cosine[:, None]]
+        columns = [read_values(h, GYRO + UP) - LEVEL, goal, walking, sine, cosine, *strides]
         if self.has_feedback:
             columns += [self.joint_offsets(h), read_speeds(h, self.stance)]
         observed = np.column_stack([*columns, self.goal_offsets(h), self.goal_offsets(h, ago=1)])
         return np.where(walking[:, None], observed, 0.0)
+
+    def mean_turn(self, h: "History") -> Array:
+        """[batch]: over the robot file's `history`. If that is one cycle of the gait, the trunk's sway cancels."""
+        return h.mean("gyro_z")
+
+    def steered_goal(self, h: "History") -> Array:
+        """[batch, 3]: the goal, with its turn corrected by the gyro.
+
+        Small differences between two legs make a robot veer, and no simulator foresees them all.
+        """
+        goal, most = h.goal.copy(), MOST_STEERING * self.top_speeds[2]
+        goal[:, 2] += np.clip(STEERING_GAIN * (goal[:, 2] - self.mean_turn(h)), -most, most)
+        return goal
 
     def joint_offsets(self, h: "History") -> Array:
         """[batch, joints]: how far each joint is from the stance."""
@@ -184,13 +201,14 @@ class Walker:
         names = {f"velocity {axis}": "m/s" for axis in "xyz"} | {f"{goal} miss": unit for goal, unit in GOALS.items()}
         for suffix, unit in ((" height", "m"), (" x miss", "m"), (" y miss", "m")):
             names |= {foot.name + suffix: unit for foot in self.feet}
-        return names | {"height": "m", "delay": "s"}
+        return names | {"height": "m", "delay": "s", "steering": "rad/s"}
 
     def observe_privileged(self, h: "History", sim: Simulated) -> Array:
         placement = self.placement_misses(h, sim)
         feet = [self.foot_heights(sim), placement[..., 0], placement[..., 1]]
         misses = self.velocity(sim) - h.goal
-        return np.column_stack([sim.sensor("velocity"), misses, *feet, self.height(sim), sim.delay_s])
+        steering = (self.steered_goal(h) - h.goal)[:, 2]
+        return np.column_stack([sim.sensor("velocity"), misses, *feet, self.height(sim), sim.delay_s, steering])
 
     def velocity(self, sim: Simulated) -> Array:
         """[batch, 3]: the trunk's, smoothed, in the terms of a goal."""
@@ -231,7 +249,7 @@ class Walker:
 
     def mirror(self, joints: dict[str, str], feet: dict[str, str]) -> dict[str, str]:
         """A task's MIRROR, from each joint's image, after a "-" if its sign changes, and each foot's image."""
-        odd = ["gyro_x", "gyro_z", "up_y", "left", "turn", "velocity y", "left miss", "turn miss"]
+        odd = ["gyro_x", "gyro_z", "up_y", "left", "turn", "velocity y", "left miss", "turn miss", "steering"]
         phases = {foot.name: foot.phase for foot in self.feet}
         shifts = {round(phases[one] - phases[other], 6) % 1 for one, other in feet.items()}
         if shifts not in ({0.0}, {0.5}):

@@ -1,6 +1,7 @@
 """Webcam: a camera's newest picture. A thread reads each one as it comes, so none waits in the driver's queue."""
 
 import os
+import sys
 import threading
 import time
 from contextlib import AbstractContextManager
@@ -83,6 +84,8 @@ class Webcam(AbstractContextManager["Webcam"]):
 
 
 def _why_not(path: str) -> str:
+    if sys.platform != "linux":
+        return "the tracker reads webcams only on Linux."
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long.)
         return "it does not exist. Is it plugged in?"
     if not os.access(path, os.R_OK | os.W_OK):

@@ -4,9 +4,12 @@ They raise InputError, Fault or Interrupted from `servoloop.core.errors`, with t
 Each imports what it needs when it is called, so that `deploy` never loads torch and `--help` loads nothing.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
+
+from servoloop.system.garbage import quick_imports
+from servoloop.system.posix import require_posix
 
 Result = dict[str, Any]
 Out = Annotated[str | Path | None, "a new folder for the run (default: a fresh one under runs/)"]
@@ -16,9 +19,17 @@ Port = Annotated[
     Ports, "a serial port, `emulator` or `emulator:PRESET`. Repeat it as NAME=PORT for each further device"
 ]
 PolicyFile = Annotated[str | Path, "a policy file, such as RUN/policy.onnx"]
-PolicyTarget = Annotated[str | Path | None, "the robot folder or Gymnasium id, if it cannot be found from the policy"]
+PolicyTarget = Annotated[str | Path | None, "the robot folder, if it cannot be found from the policy"]
 Calibration = Annotated[str | Path | None, "a calibration file, from `calibrate`, LeRobot or a duck's own runtime"]
-TargetName = Annotated[str | Path, "a bundled robot, a robot folder or a Gymnasium id"]
+ENV_HELP = "a Gymnasium id, or MODULE:ID, MODULE:FUNCTION or FILE.py:FUNCTION for your own"
+TARGET_HELP = f"a bundled robot, a robot folder or {ENV_HELP}"
+TargetName = Annotated[str | Path | Callable[..., Any], TARGET_HELP]
+EvalTarget = Annotated[
+    str | Path | Callable[..., Any] | None, f"if it cannot be found from the policy: the robot folder or {ENV_HELP}"
+]
+Env = Annotated[
+    str | Sequence[str] | Mapping[str, Any] | None, "KEY=VALUE: an argument of a Gymnasium environment. Repeat it"
+]
 RobotName = Annotated[str | Path, "a bundled robot or a robot folder"]
 Via = Annotated[str | None, 'a command that reaches the robot\'s computer, such as "ssh pi@robot"']
 Resume = Annotated[bool, "continue the run that --out names"]
@@ -40,6 +51,7 @@ def demo(
     threads: Annotated[int | None, "the most cores to learn on (default: 2)"] = None,
 ) -> Result:
     """Train the furuta pendulum, deploy it, see it fail on a worn rig, and fine-tune it there."""
+    require_posix("`demo`")
     from servoloop.workflows.robot.demo import run_demo
 
     return run_demo(out, seed, threads)
@@ -53,6 +65,7 @@ def train(
         str | None, "sac (the default), ppo (for discrete actions), reinforce, a2c, a3c, online, replay-ac or qprop"
     ] = None,
     config: Config = None,
+    env: Env = None,
     seed: Seed = None,
     steps: Annotated[int | None, "stop after this many steps"] = None,
     seconds: Annotated[float | None, "stop after this much wall time, start-up aside"] = None,
@@ -64,12 +77,14 @@ def train(
     out: Out = None,
     resume: Resume = False,
 ) -> Result:
-    """Learn in simulation, and leave RUN/policy.onnx. With no budget, stop when success holds."""
-    from servoloop.workflows.simulation.train import run_train
+    """Learn in simulation, and leave RUN/policy.onnx. With no budget, stop when success holds or learning ends."""
+    with quick_imports():
+        from servoloop.core.env_arguments import parse_env_flag
+        from servoloop.workflows.simulation.train import run_train
 
     flags = {"algo": algo, "seed": seed, "steps": steps, "seconds": seconds, "threads": threads, "device": device}
-    data_flag = {"data": [str(each) for each in data] or None}
-    return run_train(target, config, flags | data_flag, out, resume, twin, tensorboard)
+    lists = {"data": [str(each) for each in data] or None, "env": parse_env_flag(env)}
+    return run_train(target, config, flags | lists, out, resume, twin, tensorboard)
 
 
 def sweep(
@@ -77,12 +92,12 @@ def sweep(
     /,
     *,
     config: Annotated[str | Path | None, "a TOML file of seeds and settings"] = None,
-    address: Annotated[str | None, "join the Ray cluster at HOST:PORT, or `auto` (default: start Ray here)"] = None,
-    threads: Annotated[int | None, "the most cores for a local Ray (default: all)"] = None,
+    address: Annotated[str | None, "join the Ray cluster at HOST:PORT, or `auto` (default: train here)"] = None,
+    threads: Annotated[int | None, "the most cores, on this computer (default: all)"] = None,
     out: Out = None,
     resume: Resume = False,
 ) -> Result:
-    """Train many seeds and settings on Ray, stop the weak ones early, and leave the best policy and a report."""
+    """Train many seeds and settings, stop the weak ones early, and leave the best policy and a report."""
     from servoloop.workflows.sweeping.sweep import run_sweep
 
     return run_sweep(target, config, address, threads, out, resume)
@@ -92,7 +107,8 @@ def export(
     run: Annotated[str | Path, "a run of train or finetune"], /, *, out: Annotated[str | Path, "a new .onnx file"]
 ) -> Result:
     """Write a run's best policy as an ONNX file, and verify it against torch."""
-    from servoloop.workflows.simulation.export import run_export
+    with quick_imports():
+        from servoloop.workflows.simulation.export import run_export
 
     return run_export(Path(run), Path(out))
 
@@ -103,6 +119,9 @@ def evaluate(
     *,
     episodes: Annotated[int | None, "how many (default: 100 for a robot, 10 for a Gymnasium id)"] = None,
     seed: Seed = None,
+    view: Annotated[
+        bool, "watch it in real time, push the robot and change its goal, until --episodes or the window ends"
+    ] = False,
     gif: Annotated[str | Path | None, "also film one episode, into this new file"] = None,
     robustness: Annotated[bool, "also vary mass, friction, motor, delay and noise, and find the margins"] = False,
     value: Annotated[
@@ -110,19 +129,22 @@ def evaluate(
     ] = False,
     gamma: Annotated[float | None, "the discount for --value (default: 0.99)"] = None,
     goal: Goal = None,
-    target: PolicyTarget = None,
+    target: EvalTarget = None,
+    env: Env = None,
     twin: Annotated[str | Path | None, "score it on the robot that `identify` or `finetune` fitted in this run"] = None,
 ) -> Result:
     """Score a policy file in simulation."""
+    from servoloop.core.env_arguments import parse_env_flag
     from servoloop.workflows.simulation.evaluate import run_eval
 
     return run_eval(
         Path(policy),
-        {"episodes": episodes, "seed": seed, "robustness": robustness, "value": value, "gamma": gamma},
+        {"episodes": episodes, "seed": seed, "robustness": robustness, "value": value, "gamma": gamma, "view": view},
         gif,
         target,
         goal,
         twin,
+        parse_env_flag(env),
     )
 
 
@@ -137,6 +159,7 @@ def emulate(
     json: bool = False,
 ) -> Result:
     """Serve the robot's wire protocol on a pseudo-terminal until stopped, and print the port first."""
+    require_posix("`emulate`")
     from servoloop.workflows.simulation.emulate import run_emulate
 
     run_emulate(robot, preset, damage, seed, leader, json)
@@ -161,6 +184,7 @@ def record(
     out: Out = None,
 ) -> Result:
     """Drive the robot from a leader arm, and record demonstrations."""
+    require_posix("`record`")
     from servoloop.workflows.robot.record import run_record
     from servoloop.workflows.session.port import Connection
 
@@ -182,6 +206,7 @@ def deploy(
     leader: Leader = None,
     leader_calibration: LeaderCalibration = None,
     via: Via = None,
+    view: Annotated[bool, "mirror the robot in MuJoCo's viewer"] = False,
     shadow: Annotated[bool, "read and infer, but never arm"] = False,
     rate: Annotated[float | None, "ticks a second, with --shadow only"] = None,
     calibration: Calibration = None,
@@ -190,10 +215,11 @@ def deploy(
     out: Out = None,
 ) -> Result:
     """Run a policy on a robot in real time, and record every step."""
+    require_posix("`deploy`")
     from servoloop.workflows.robot.deploy import run_deploy
     from servoloop.workflows.session.port import Connection
 
-    flags = {"episodes": episodes, "seconds": seconds, "learn": learn, "shadow": shadow, "rate": rate}
+    flags = {"episodes": episodes, "seconds": seconds, "learn": learn, "shadow": shadow, "rate": rate, "view": view}
     steering = {"gamepad": None if gamepad is None else str(gamepad), "random_goals": random_goals}
     connection = Connection(port, yes, calibration, via, leader and str(leader), leader_calibration)
     return run_deploy(Path(policy), connection, flags | steering, target, out, goal)
@@ -221,6 +247,7 @@ def finetune(
     resume: Resume = False,
 ) -> Result:
     """Go on learning on the robot, and leave the best policy as policy.onnx in a new run."""
+    require_posix("`finetune`")
     from servoloop.core.validation import user_layers
     from servoloop.workflows.robot.finetune import run_finetune
     from servoloop.workflows.robot.finetune_inputs import check_inputs
@@ -288,6 +315,7 @@ def doctor(
     calibration: Calibration = None,
 ) -> Result:
     """Find the robot, measure its link, and name the fix for each problem. Nothing moves."""
+    require_posix("`doctor`")
     from servoloop.workflows.robot.doctor import run_doctor
 
     return run_doctor(robot, port, calibration)
@@ -302,6 +330,7 @@ def calibrate(
     yes: Yes = False,
 ) -> Result:
     """Guide the user through ids, zeros, signs and ranges, and write a calibration file."""
+    require_posix("`calibrate`")
     from servoloop.workflows.robot.calibrate import run_calibrate
 
     return run_calibrate(robot, port, out, yes)
@@ -328,6 +357,7 @@ def calibrate_camera(
     ] = None,
 ) -> Result:
     """Find where the webcam stands, while you lead the limp arm about with the tagged cube in its jaws."""
+    require_posix("`calibrate-camera`")
     from servoloop.workflows.robot.calibrate_camera import run_calibrate_camera
 
     return run_calibrate_camera(robot, port, calibration, camera, resolution, cube_mm, intrinsics)
@@ -367,6 +397,7 @@ def report(
 
 def agent() -> Result:
     """The robot's end of --via, which starts it. It speaks on its standard streams."""
+    require_posix("`agent`")
     from servoloop.workflows.robot.agent import run_agent
 
     return run_agent()

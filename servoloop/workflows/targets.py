@@ -1,5 +1,6 @@
 """Finds what a policy file is for, without letting the file choose any code to run, and checks that the two fit."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from servoloop.core.errors import InputError
 from servoloop.core.robot import SPEC_FILE, Robot
-from servoloop.core.target import Target, TargetName
+from servoloop.core.target import EnvFunction, Target, TargetName
 from servoloop.formats.origin import ORIGIN_FILE
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.policy.relabel import relabelled
@@ -20,23 +21,45 @@ SIGNS_OF_A_RUN = (RECORD_FILE, f"{ROBOT_FOLDER}/{SPEC_FILE}", ORIGIN_FILE, LOG_F
 MOST_LINKS = 40
 
 
-def target_of(policy: Policy, path: Path, given: str | Path | None) -> Target:
+def target_of(policy: Policy, path: Path, given: str | Path | EnvFunction | None) -> Target:
     """`--target`, then the run that holds the policy, and only then what the file itself names."""
     if given is not None:
-        return find_target(given)
+        return policy.with_own_env(find_target(given))
     try:
         if run := run_holding(path):
-            return run.target()
+            return policy.with_own_env(run.target())
     except InputError as error:
         raise InputError(f"{error} Name the target of {path} with --target.") from error
     named = policy.manifest.target
     if named.kind == "bundled" and named.name in BUNDLED:
         return bundled_target(named.name)
     if named.kind == "gymnasium":
-        # Gymnasium would import whatever stands before a colon.
-        _, _, env_id = named.name.rpartition(":")
-        return Target(TargetName(kind="gymnasium", name=env_id), None)
+        # Whatever stands before a colon would be imported. The id alone serves, if it is registered already.
+        env_id = named.name.rpartition(":")[2]
+        return Target(TargetName(kind="gymnasium", name=env_id), None, env=policy.manifest.env)
     raise InputError(f'{path} is for the robot folder "{named.name}". Name that folder with --target.')
+
+
+def require_harmless(policy: Policy, path: Path) -> None:
+    """Call it before making the environment that only the file itself names: a stranger may have written that.
+
+    Another package's environment may do anything with its keyword arguments, such as import what they name.
+    """
+    import gymnasium  # The robot's computer has none, and makes no environment.
+
+    from servoloop.sim.envs.gym_making import is_gymnasiums_own
+
+    named, env = policy.manifest.target, policy.manifest.env
+    module, _, env_id = named.name.rpartition(":")
+    is_a_lambda = env_id.startswith("<")  # Nothing can be made from its name.
+    if named.kind != "gymnasium" or is_a_lambda or run_holding(path):
+        return
+    if (module and env_id not in gymnasium.registry) or (env and not is_gymnasiums_own(env_id)):
+        arguments = f", with the arguments {json.dumps(env):.200}" if env else ""
+        raise InputError(
+            f'{path} is for "{named.name}"{arguments}. A policy file cannot choose code to run: if you trust that, '
+            f"add --target {named.name}"
+        )
 
 
 def about_twin(target: Target, path: Path) -> Target:

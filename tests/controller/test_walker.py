@@ -11,6 +11,8 @@ from servoloop.controller import stance
 from servoloop.controller.loop import Loop
 from servoloop.controller.preflight.start_pose import StartPoseFault
 from servoloop.core.errors import InputError
+from servoloop.core.guard.overload_countdown import OverloadCountdownLimit
+from servoloop.core.history import History
 from servoloop.core.robot import Robot
 from servoloop.emulator.direct import DirectPlant
 from servoloop.emulator.preset import Preset
@@ -213,3 +215,13 @@ def test_a_knee_that_took_one_hard_step_does_not_cut_out_while_it_stands(duck, m
     assert life.episode(lambda _: -0.3 * is_knee[None] * (next(ticks) == 5)).success
     bench.clock.sleep_until(bench.clock.now() + 2.5)
     assert any("overloaded" in event for event in bench.board.events) != has_relief
+
+
+@pytest.mark.parametrize(("drive", "is_relieved"), [(0.3, True), (0.68, True), (0.74, False)])
+def test_a_knee_is_relieved_under_any_load_that_it_can_bear_and_not_when_it_is_blocked(duck, drive, is_relieved):
+    """The servo trips after 2 s above 80%, and the Guard holds a blocked one at 74%."""
+    limit, history = OverloadCountdownLimit(duck.spec, 1), History.empty(duck.spec, 1, 3)
+    full_lead = np.array([[each.full_lead for each in duck.spec.assumed_servos]])
+    limit.apply(full_lead, history)
+    goals = [limit.apply(drive * full_lead, history) for _ in range(95)]
+    assert any(not each.any() for each in goals) == is_relieved

@@ -75,7 +75,7 @@ def test_a_reordered_robot_file_is_refused(folder, policy):
 
 
 def test_rewards_comments_and_a_longer_history_leave_the_fingerprint_alone(folder, furuta):
-    edit(folder / "task.py", "up**2", "up**3")
+    edit(folder / "task.py", "up**3", "up**4")
     edit(folder / "task.py", "    angle = h.value", "    # A remark.\n    angle = h.value")
     edit(folder / "robot.toml", "hold_s = 2", "hold_s = 2\nhistory = 9")
     assert Robot.load(folder).signature().fingerprint() == furuta.signature().fingerprint()
@@ -100,7 +100,7 @@ def test_a_task_sees_nothing_but_readings_commands_and_its_goal(furuta):
     [
         ("def ready", "def readie", "`ready` is missing"),
         ("def reward(h: History) -> Array:", "def reward(h", "SyntaxError"),
-        ("up**2 * centred", "np.nan * centred", "`reward` returned NaN"),
+        ("up**3 * centred", "np.nan * centred", "`reward` returned NaN"),
         (", axis=1)", ")", "`observe` returned the shape"),
     ],
 )

@@ -1,5 +1,6 @@
 """Each way in which a preset changes a rig's physics, against what mechanics says of it."""
 
+import mujoco
 import numpy as np
 import pytest
 
@@ -136,3 +137,20 @@ def test_a_surface_sets_the_friction_and_softness_of_its_contacts():
 def test_a_preset_that_names_what_the_robot_lacks_is_refused(fields, cause):
     with pytest.raises(InputError, match=cause):
         rig_of("duck", **fields)
+
+
+@pytest.mark.parametrize("spin", [35, -25])
+def test_a_coasting_arm_ends_where_its_momentum_says_however_its_pendulum_spins(spin):
+    """Only drag acts about the arm's axis, so momentum + drag × angle stays as it is."""
+    rig = rig_of("furuta", payload_kg={"tip": 0.015}, start={"arm": 0.5, "pendulum": np.pi / 2})
+    rig.data.joint("pendulum").qvel[0] = spin  # While it is level, it has no momentum about that axis.
+    run(rig, [0.0], 3)
+    mujoco.mj_forward(rig.model.mj, rig.data)
+    momenta = np.zeros(2)
+    mujoco.mj_mulM(rig.model.mj, rig.data, momenta, rig.data.qvel)
+    assert rig.data.joint("arm").qpos[0] + momenta[0] / ARM_DRAG == pytest.approx(0.5, abs=0.01)
+
+
+def test_an_arm_that_barely_flexes_still_coasts_stably():
+    rig = rig_of("furuta", flex={"arm": 100.0}, start={"pendulum": 2.0})
+    assert np.abs(run(rig, [0.0], 0.3)).max() < 2

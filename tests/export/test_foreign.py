@@ -6,13 +6,14 @@ import onnx
 import pytest
 import stable_baselines3 as sb3
 import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from servoloop import workflows
 from servoloop.core.errors import InputError
 from servoloop.export import from_sb3, from_torch
 from servoloop.formats.policy.file import Policy
-from tests.support.envs import PREFIX
+from tests.support.envs import PREFIX, Sampled
 
 OPTIONS = {
     sb3.SAC: {"learning_starts": 50, "buffer_size": 100},
@@ -54,6 +55,32 @@ def test_a_model_with_state_dependent_exploration_gives_its_deterministic_action
     for name, model in (("trained.onnx", trained), ("loaded.onnx", kind.load("model.zip"))):
         from_sb3(model, target, name)
         np.testing.assert_allclose(Policy.load(Path(name)).act(obs), expected, atol=1e-5)
+
+
+PARTS = {"cell": Discrete(5), "dials": MultiDiscrete([2, 3]), "grid": Box(0, 9, (2, 2)), "lamps": MultiBinary(2)}
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions"),
+    [
+        (Dict(PARTS), MultiDiscrete([3, 2])),
+        (Discrete(6), MultiBinary(3)),
+        (Box(0, 255, (5, 4, 3), np.uint8), Box(-2, 2, (2, 2))),
+    ],
+    ids=["Dict", "Discrete", "picture"],
+)
+def test_a_stable_baselines_model_of_other_spaces_gives_the_same_actions(observations, actions):
+    def make():
+        return Sampled(actions, observations, dies_at=4)
+
+    is_dict = isinstance(observations, Dict)
+    env = VecNormalize(DummyVecEnv([make]), norm_obs_keys=["grid"]) if is_dict else make()
+    model = sb3.PPO("MultiInputPolicy" if is_dict else "MlpPolicy", env, seed=0, **OPTIONS[sb3.PPO]).learn(32)
+    from_sb3(model, make, "policy.onnx")
+    policy = Policy.load("policy.onnx")
+    for obs in (make().reset(seed=seed)[0] for seed in range(30)):
+        expected, _ = model.predict(env.normalize_obs(obs) if is_dict else obs, deterministic=True)
+        np.testing.assert_allclose(policy(obs), expected, atol=1e-5)
 
 
 def test_any_module_becomes_a_bounded_policy_for_a_robot():

@@ -22,7 +22,7 @@ from tests.support.envs import PREFIX
 def test_onnx_and_torch_agree_on_real_observations_and_in_return(trained, policy):
     training, _ = Training.load(Run.open(trained))
     actor, obs = training.learner.actor, training.collector.seen
-    restore_module(actor, training.kept["actor"])
+    restore_module(actor, training.policies.kept["actor"])
 
     @torch.no_grad()
     def in_torch(obs):
@@ -46,7 +46,7 @@ def test_actions_are_in_the_targets_units_and_bounds():
         (-99, [0, -0.4]),
     ]:
         head = {"head.weight": 0 * actor.head.weight, "head.bias": torch.full((2,), float(bias))}
-        actions = Policy(training.export(actor.state_dict() | head).data, "").act(obs)
+        actions = Policy(training.policies.export(actor.state_dict() | head).data, "").act(obs)
         np.testing.assert_allclose(actions, np.broadcast_to(expected, actions.shape), atol=1e-6)
         assert ((np.float32([0, -0.4]) <= actions) & (actions <= np.float32([3, 0.4]))).all()
 
@@ -55,6 +55,7 @@ def test_the_file_runs_alone_with_onnxruntime_alone(trained):
     assert workflows.export(trained, out="elsewhere/moved.onnx")["max_error"] < 1e-5
     assert [path.name for path in Path("elsewhere").iterdir()] == ["moved.onnx"]
     model = onnx.load("elsewhere/moved.onnx")
+    onnx.checker.check_model(model, full_check=True)
     assert (model.ir_version, [each.version for each in model.opset_import]) == (8, [17])
     assert str(trained.parent).encode() not in model.SerializeToString()
     script = """import numpy, onnxruntime

@@ -107,7 +107,8 @@ def test_on_a_rig_that_needs_no_help_the_policy_stays_as_it_was(furuta, trained)
 
 def test_a_policy_that_gets_by_on_a_robot_unlike_its_model_still_trains(furuta, trained, policy, monkeypatch):
     monkeypatch.setattr("servoloop.finetune.strategies.twin.CHECKS", 1)
-    tuning, bouts = Tuning(trained, Bench(furuta, motor=1.3, payload_kg={"tip": 0.002}), practice_steps=1), []
+    bench = Bench(furuta, motor=1.3, payload_kg={"tip": 0.002})
+    tuning, bouts = Tuning(trained, bench, practice_steps=1, gate=0.9), []  # So that the policy is taken to work.
     assert tuning.bench.episode(policy.act).success
     tuning.strategy.train = lambda steps, share: bouts.append(steps)
     result = tuning.adapt()
@@ -251,7 +252,7 @@ def test_a_run_of_another_algorithm_keeps_its_actor_gets_a_critic_and_learns(fur
 def test_old_logs_train_with_an_edited_reward(furuta, folder, trained, policy):
     earlier = Bench(furuta)
     episode = earlier.episode(policy.act)
-    edit(folder / "task.py", "up**2 * centred", "3 * up**2 * centred")
+    edit(folder / "task.py", "up**3 * centred", "3 * up**3 * centred")
     tuning = Tuning(trained, Bench(furuta), find_target(folder), data=[str(recorded(earlier, "old").folder)])
     assert tuning.strategy.replay.real.state()["reward"].sum() == pytest.approx(3 * episode.total_reward, rel=1e-5)
 

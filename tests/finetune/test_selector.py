@@ -113,6 +113,30 @@ def test_a_start_whose_one_failure_may_be_bad_luck_is_tried_again_before_it_is_r
     assert selector.best is START
 
 
+def walker_on_trial(*results):
+    """The twin gives the start 40%, and it has won one trial of two. It gives the candidate 90%."""
+    selector = PolicySelector(START, REGIONS, [trial(START, 150.0, False), trial(START, 200.0, True)])
+    forecasts = (SUCCEEDS.model_copy(update={"successes": count}) for count in (51, 115))
+    selector.forecasts, selector.candidate = dict(enumerate(forecasts)), CANDIDATE
+    selector.add(CANDIDATE, *(trial(CANDIDATE, 200.0, bool(success)) for success in results))
+    return selector
+
+
+def test_a_candidate_survives_a_failure_that_its_forecast_allows_for_but_not_two():
+    assert walker_on_trial(0, 1).candidate is CANDIDATE
+    assert walker_on_trial(0, 0).candidate is None
+
+
+@pytest.mark.parametrize(
+    ("results", "replaces"), [((1, 1, 1, 0, 1, 1), True), ((1, 1), False), ((1, 0, 0, 1, 1, 0), False)]
+)
+def test_when_time_runs_out_a_candidate_that_is_very_likely_better_is_kept_but_not_called_proven(results, replaces):
+    selector = walker_on_trial(*results)
+    assert selector.best is START
+    selector.conclude(fewest_trials=3)
+    assert (selector.best is CANDIDATE) == replaces and selector.outcome == "unproven"
+
+
 def test_one_failure_does_not_make_a_policy_failing_but_two_do():
     selector = PolicySelector(START, 3, [trial(START, 50.0, False)])
     assert selector.next_trial() is START
@@ -131,3 +155,14 @@ def test_trials_cover_the_goals_and_are_still_fair_draws():
     for third in (laps < np.quantile(drawn, 1 / 3, axis=0), laps > np.quantile(drawn, 2 / 3, axis=0)):
         assert third.any(axis=1).mean() > 0.97
         np.testing.assert_allclose(third.mean(axis=(0, 1)), 1 / 3, atol=0.04)
+
+
+@pytest.mark.parametrize(("robot_seconds", "rounds"), [(58, 1), (59, 2)])
+def test_no_second_round_of_practice_begins_without_time_to_try_its_result(furuta, monkeypatch, robot_seconds, rounds):
+    """The start and the first candidate fail twice each, in 36 s. Three more trials of 6 s need 22.5 s in all."""
+    world = World(np.random.default_rng(0), is_wrong=True)
+    world.truths[0] = world._in_twin[0] = Truth(0.0, 100)
+    world._mistaken = lambda policy: Truth(0.0, 100)
+    monkeypatch.setattr("benchmarks.selection.FinetuneSettings", partial(FinetuneSettings, robot_seconds=robot_seconds))
+    select(world, furuta)
+    assert len(world.truths) - 1 == rounds

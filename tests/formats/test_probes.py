@@ -103,7 +103,7 @@ sys.exit(main())"""
         ("robot.toml", "hold_s = 2", "hold_s = 2\nhistory = 9"),
         ("robot.toml", "hold_s = 2", "hold_s = 2\nhistory = 2"),
         ("robot.toml", "stops = [-2.7, 2.7]", "stops = [-2.2, 2.5]"),
-        ("task.py", "up**2", "up**3"),
+        ("task.py", "up**3", "up**4"),
         ("task.py", "np.pi - UPRIGHT_WITHIN", "np.pi - 0.1"),
         ("task.py", "np.cos(angle), np.sin", "np.sin(angle + np.pi / 2), np.sin"),
         ("task.py", 'h.speed("arm"), h', '50 * (h.value("arm") - h.value("arm", 1)), h'),
@@ -166,7 +166,7 @@ def test_the_ranges_reach_an_arms_goal_and_its_limits_with_no_simulator(conditio
 def test_a_file_of_format_1_is_checked_against_the_task_of_its_run(folder, trained, policy):
     run = shutil.copytree(trained, Path("run"))
     early = as_format_1(policy, run / "policy.onnx")
-    edit(folder / "task.py", "up**2", "up**3")
+    edit(folder / "task.py", "up**3", "up**4")
     assert workflows.evaluate(run / "policy.onnx", target=folder, episodes=4)["success_rate"] >= 0.75
     early.require(changed_where(folder, BALANCED))
     with pytest.raises(InputError, match='computes "arm" differently'):
@@ -191,10 +191,10 @@ def test_a_learner_on_the_robot_exports_the_states_in_its_log(folder, furuta, si
     bench.episode(lambda obs: np.array([[0.625]]), act_within_s=3.0)
     training = Training(target, resolve_settings(target, None, {}), simulates)
     changed, weights = changed_where(folder, "h.command('motor') == 0.625"), training.learner.actor.state_dict()
-    Policy(training.export(weights).data, "").require(changed)
-    training.note_real(find_transitions(bench.steps(), furuta).history)
+    Policy(training.policies.export(weights).data, "").require(changed)
+    training.policies.note_real(find_transitions(bench.steps(), furuta).history)
     with pytest.raises(InputError, match='computes "arm" differently'):
-        Policy(training.export(weights).data, "").require(changed)
+        Policy(training.policies.export(weights).data, "").require(changed)
 
 
 def test_visits_stay_few_and_keep_a_rare_success_the_extremes_and_an_even_sample(furuta):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from servoloop import workflows
 from servoloop.core.guard import Guard
 from servoloop.core.history import History
 from servoloop.core.robot import Robot
+from servoloop.formats.log import Log
 from servoloop.formats.log_row import Phase
 from servoloop.formats.transitions import find_transitions
 from servoloop.hardware.link.frames import Kind
@@ -36,6 +39,18 @@ def test_no_transition_spans_a_dropped_tick_a_lost_write_or_a_reset(furuta, poli
     first = next(row.tick for row in bench.rows if row.phase == Phase.POLICY)
     assert set(range(first, first + 301)) - {row.tick for row in rows} == {99, 100, 101, 102, 103, 104, 200}
     assert [row.tick for row, cut in zip(rows, found.cut, strict=True) if cut] == [98, 199, first + 300]
+
+
+def test_a_long_history_has_a_log_read_in_shorter_parts(furuta, monkeypatch):
+    monkeypatch.setattr("servoloop.formats.log.PART_NUMBERS", 10_000)
+    bench = Bench(furuta)
+    bench.episode(wobble, act_within_s=4.0)
+    episode = furuta.spec.episode.model_copy(update={"history": 27})
+    robot = replace(furuta, spec=furuta.spec.model_copy(update={"episode": episode}))
+    parts = list(Log(recorded(bench, "run").log).transitions(robot))
+    assert all(2 * part.history.values.size + part.history.commands.size <= 10_000 for part in parts)
+    whole = find_transitions(bench.steps(), robot)
+    np.testing.assert_array_equal(np.concatenate([part.row for part in parts]), whole.row)
 
 
 def wobble(obs):

@@ -11,7 +11,7 @@ from servoloop.core.robot import Robot
 from servoloop.core.spec import RobotSpec
 from servoloop.core.stepper import Stepper
 from servoloop.emulator.servos.build import ServoFaults
-from servoloop.hardware.servos.plant import stop_servos
+from servoloop.hardware.servos.stop import stop_servos
 from tests.support.arms import arm, drive, on_both_buses, panning, still, wait
 from tests.support.released import stored
 from tests.support.rigs import Bench

@@ -10,6 +10,7 @@ from servoloop.learn.capture import Captured, translation
 from servoloop.learn.networks.q_networks import QNetworks
 from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
+from tests.support.envs import PREFIX
 
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -26,6 +27,8 @@ MIXES = [
     ("Pendulum-v1", {"algo": "ppo", "networks": "shared", "spread": None, "layers": "sparse", **ROLLOUT}),
     ("Acrobot-v1", {"algo": "ppo", **ROLLOUT, "layers": "relu", "batch_size": 39}),
     ("CartPole-v1", {"algo": "ppo", "networks": "shared", **ROLLOUT}),
+    (f"{PREFIX}Dials-v0", {"algo": "ppo", **ROLLOUT}),
+    (f"{PREFIX}Dials-v0", {"algo": "replay-ac", **REPLAY}),
 ]
 
 

@@ -9,7 +9,7 @@ from servoloop.formats.run import Run
 from servoloop.learn.algorithms import resolve_settings
 from servoloop.learn.optimise import Adam
 from servoloop.learn.parallel import cores
-from servoloop.learn.training import loop
+from servoloop.learn.training import evaluations, loop
 from servoloop.robots import find_target
 from servoloop.sim.evaluation import Score
 from servoloop.system.cores import available_cores
@@ -34,7 +34,7 @@ def test_the_rate_falls_in_a_straight_line_to_zero_at_the_end_of_the_budget(algo
 @pytest.mark.parametrize(("last_again", "kept"), [(0.9, 0.8), (0.6, 1.0)])
 def test_new_episodes_decide_between_an_annealed_runs_last_policy_and_its_best(last_again, kept, monkeypatch):
     successes = iter([1.0, 0.8, last_again, 0.7])
-    monkeypatch.setattr(loop, "score", lambda *_, **__: Score(0.0, 0.0, next(successes)))
+    monkeypatch.setattr(evaluations, "score", lambda *_, **__: Score(0.0, 0.0, next(successes)))
     config = quick("a2c", "anneal_lr = true\neval_every = 160")
     assert workflows.train(f"{PREFIX}Aim-v0", config=config, steps=240, out="run")["success_rate"] == kept
     assert workflows.train(f"{PREFIX}Aim-v0", out="run", resume=True)["success_rate"] == kept

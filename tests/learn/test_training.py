@@ -13,7 +13,9 @@ from safetensors.numpy import load_file
 from servoloop import workflows
 from servoloop.core.errors import Fault, InputError
 from servoloop.formats.run import Run
+from servoloop.learn.training.evaluations import Evaluations
 from servoloop.learn.training.loop import Training
+from servoloop.learn.training.policy_files import PolicyFiles
 from servoloop.sim.evaluation import Score
 from tests.support.commands import edit, wait_for
 from tests.support.envs import PREFIX
@@ -57,7 +59,7 @@ def simulators():
 def test_a_second_core_that_dies_is_named_and_the_run_resumes(monkeypatch):
     settings = config("envs = 4\neval_every = 200\ncheckpoint_s = 1e-9\neval_share = 9")
     with monkeypatch.context() as patch:
-        patch.setattr(Training, "_keep", lambda *_: os.kill(simulators()[0], signal.SIGKILL))
+        patch.setattr(PolicyFiles, "keep", lambda *_: os.kill(simulators()[0], signal.SIGKILL))
         with pytest.raises(Fault, match="the simulator died: signal 9"):
             workflows.train("Pendulum-v1", config=settings, steps=400, threads=2, out="parts")
     workflows.train("Pendulum-v1", threads=1, out="parts", resume=True)
@@ -95,7 +97,7 @@ def test_a_signal_loses_nothing_that_resuming_cannot_redo(cli, number):
 
 def test_the_best_evaluated_policy_is_kept_not_the_last(monkeypatch):
     scores = iter([1.0, 1.0, 5.0, 1.0, 5.0, 3.0])
-    monkeypatch.setattr(Training, "_score", lambda *_: Score(next(scores), 0.0, None))
+    monkeypatch.setattr(Evaluations, "_score", lambda *_: Score(next(scores), 0.0, None))
     workflows.train("Pendulum-v1", config=config("eval_every = 160"), steps=160, out="first")
     workflows.train("Pendulum-v1", config="config.toml", steps=320, out="second")
     assert workflows.train("Pendulum-v1", config="config.toml", steps=480, out="run")["return_mean"] == 5.0
@@ -105,7 +107,7 @@ def test_the_best_evaluated_policy_is_kept_not_the_last(monkeypatch):
 
 def test_the_result_and_the_progress_show_the_last_evaluation_beside_the_best(monkeypatch, capsys):
     scores = iter([Score(5.0, 0.0, 0.5), Score(2.0, 0.0, 0.25), Score(-7.0, 0.0, 0.0)])
-    monkeypatch.setattr(Training, "_score", lambda *_: next(scores))
+    monkeypatch.setattr(Evaluations, "_score", lambda *_: next(scores))
     result = workflows.train("Pendulum-v1", config=config("eval_every = 160"), steps=400, out="run")
     assert [line.partition(" s, ")[2] for line in capsys.readouterr().err.splitlines()] == [
         "160 steps: return 5.0, success 50%",
@@ -119,8 +121,8 @@ def test_the_result_and_the_progress_show_the_last_evaluation_beside_the_best(mo
 
 @pytest.mark.parametrize("target", ["furuta", "Pendulum-v1"])
 def test_resuming_writes_the_kept_policy_again_if_it_is_missing_cut_or_another(target, monkeypatch):
-    score, bonuses = Training._score, iter([0.0, 1e6])
-    monkeypatch.setattr(Training, "_score", lambda *given: replace(score(*given), return_mean=next(bonuses, 0.0)))
+    score, bonuses = Evaluations._score, iter([0.0, 1e6])
+    monkeypatch.setattr(Evaluations, "_score", lambda *given: replace(score(*given), return_mean=next(bonuses, 0.0)))
     workflows.train(target, config=config("envs = 4"), steps=8, seed=1, out="other")
     workflows.train(target, config=config("envs = 4\neval_every = 100\neval_share = 99"), steps=200, out="run")
     path = Path("run/policy.onnx")
@@ -147,9 +149,37 @@ def test_targets_span_three_steps_only_where_episodes_terminate(name, text, step
 
 def test_only_observations_that_flicker_are_made_quiet():
     workflows.train(f"{PREFIX}Touching-v0", config=config("n_step = 1\nenvs = 64"), steps=256, out="run")
-    sizes = Training.load(Run.open(Path("run")))[0].learner.actor.obs_scale * torch.tensor([1, 50, 1])
-    # A dense signal; a spike of 50 in a tenth of the steps; a flag that holds through an eighth of the episodes.
-    assert sizes.tolist() == pytest.approx([1, 0.04, 3], rel=0.35)
+    sizes = Training.load(Run.open(Path("run")))[0].learner.actor.obs_scale * torch.tensor([1, 50, 1, 1])
+    # A dense signal; a spike near 50 in a tenth of the steps; a flag that holds through an eighth of the episodes; a
+    # flag that is on in a tenth of the steps.
+    assert sizes.tolist() == pytest.approx([1, 0.04, 3, 3.3], rel=0.35)
+
+
+def ages_in_replay(run):
+    """[round, env] of a `Counting` environment, which observes its age, with the replay's `cut` and `terminated`."""
+    stored = Training.load(Run.open(Path(run)))[0].learner.q.replay.state()
+    return [column.reshape(-1, 8) for column in (stored["next_obs"][:, 0], stored["cut"], stored["terminated"])]
+
+
+def test_early_episodes_are_cut_near_the_horizon_but_one_environments_and_later_ones_run_whole():
+    settings = config("envs = 8\ngamma = 0.8\nupdates_per_step = 0.001")
+    workflows.train(f"{PREFIX}CountingLong-v0", config=settings, steps=8 * 400, out="run")
+    ages, cut, terminated = ages_in_replay("run")
+    assert ages[:40, 0].max() == 40
+    assert 5 <= ages[:40, 1:].max() <= 10
+    assert (ages[-80:].max(axis=0) == 40).all()
+    assert np.array_equal(cut[:-1], ages[1:] == 1)
+    assert not terminated.any()
+    assert set(Training.load(Run.open(Path("run")))[0].collector.returns) == {40}
+
+
+def test_episodes_are_cut_alike_on_a_second_core_and_after_a_resume():
+    task, settings = f"{PREFIX}CountingLong-v0", config("envs = 8\ngamma = 0.8")
+    workflows.train(task, config=settings, steps=256, threads=2, out="whole")
+    workflows.train(task, config=settings, steps=104, threads=1, out="parts")
+    workflows.train(task, steps=256, out="parts", resume=True)
+    for whole, parts in zip(ages_in_replay("whole"), ages_in_replay("parts"), strict=True):
+        assert np.array_equal(whole, parts)
 
 
 def test_a_diverging_loss_is_named():
@@ -187,8 +217,6 @@ def test_settings_come_from_defaults_then_robot_then_config_then_flags(folder):
         ("furuta", 'algo = "sca"', 'config.toml: unknown algorithm "sca". Did you mean "sac"'),
         ("furuto", "", 'Did you mean "furuta"'),
         (f"{PREFIX}Unbounded-v0", "", "unsupported action space"),
-        (f"{PREFIX}Switches-v0", "", "unsupported action space"),
-        (f"{PREFIX}Camera-v0", "", "unsupported observation space"),
         ("CartPole-v1", 'algo = "sac"', "unsupported action space"),
         ("furuta", 'device = "gpu"', '"device" is .gpu.'),
     ],

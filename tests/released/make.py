@@ -8,7 +8,9 @@ import hashlib
 import json
 import os
 import shutil
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +63,19 @@ def store(furuta_policy, so101_policy):
     workflows.identify("deploy-furuta")
     workflows.calibrate("furuta", port="emulator", out="furuta-calibration.json", yes=True)
     calibrate_arm()
+    stop_a_sweep()
+
+
+def stop_a_sweep():
+    """After the first of its two rounds."""
+    config, standings = Path("config.toml"), Path("sweep/standings.json")
+    config.write_text(f'{SMALL}algo = "a2c"\nenvs = 2\nsteps = 1_024\nseeds = [0]\n[vary]\nlr = [0.001, 0.01]\n')
+    command = [sys.executable, "-m", "servoloop", "sweep", "Pendulum-v1", "--config", config, "--out", "sweep"]
+    with subprocess.Popen([*command, "--threads", "1"]) as sweep:
+        while not (standings.exists() and len(json.loads(standings.read_text())) == 2):
+            time.sleep(0.01)
+        sweep.terminate()
+    config.unlink()
 
 
 def calibrate_arm():

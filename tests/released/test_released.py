@@ -100,6 +100,15 @@ def test_a_run_of_train_resumes_with_its_own_settings_and_metrics(name):
     assert after.metric_lines()[: len(metrics)] == metrics != []
 
 
+def test_a_sweep_goes_on_with_the_better_of_its_stored_trials():
+    standings = json.loads((stored("sweep") / "standings.json").read_text())
+    better, worse = sorted(standings, key=lambda name: -standings[name][0]["return_mean"])
+    metrics = Run.open(Path("sweep/trials", better)).metric_lines()
+    result = workflows.sweep("Pendulum-v1", out="sweep", resume=True)
+    assert {Path(each["run"]).name: each["steps"] for each in result["trials"]} == {better: 1024, worse: 512}
+    assert Run.open(Path(result["best"]["run"])).metric_lines()[: len(metrics)] == metrics != []
+
+
 def test_the_learner_of_a_finetune_run_goes_on_where_it_was():
     run = Run.open(stored("finetune"))
     state = FinetuneState.load(run, run, FinetuneSettings.model_validate(run.record.settings))

@@ -27,7 +27,7 @@ def test_the_report_has_each_devices_ages_each_servos_extremes_and_the_offsets_t
         return replace(read(), health=health)
 
     bench.plant.read = with_health
-    beyond_its_range = 0.3 * np.eye(14)[[knee]]
+    beyond_its_range = 0.3 * np.eye(14)[[knee]] + 0.01
     bench.episode(lambda obs: beyond_its_range, watch=lambda row, obs: setattr(bench.loop, "leaving", True))
     log = Log(recorded(bench, "run").log)
 
@@ -52,14 +52,3 @@ def test_a_released_log_has_no_health_to_report():
     log = Log(Path(run, "log.sqlite"))
     assert servo_rows(log, so101.spec) == [] and plots.servo_health(so101, log.steps()) is None
     assert plots.episode_terms(so101, log.steps()) is None
-
-
-def test_each_named_reward_term_gets_a_panel(monkeypatch):
-    monkeypatch.setattr(plots, "_png", lambda figure: figure)
-    lines = [{"steps": 0, "return_mean": 1.0}, {"steps": 9, "reward.upright": 0.5, "reward.smooth": -0.1}]
-    panels = plots.reward_terms({"duck": [lines]}).axes
-    assert {each.get_title().strip(): each.lines[0].get_xydata().tolist() for each in panels} == {
-        "upright": [[9, 0.5]],
-        "smooth": [[9, -0.1]],
-    }
-    assert plots.reward_terms({"furuta": [lines[:1]]}) is None

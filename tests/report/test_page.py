@@ -33,7 +33,7 @@ def test_the_page_is_offline_holds_every_part_and_keeps_names_as_text(folder, tr
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page)
     assert [attributes["src"][:14] for tag, attributes in tags if tag == "img"].count("data:image/gif") == 1
-    assert [attributes["src"][:11] for _, attributes in tags if "src" in attributes] == ["data:image/"] * 5
+    assert [attributes["src"][:11] for _, attributes in tags if "src" in attributes] == ["data:image/"] * 6
     assert "script" not in dict(tags)
     changed = sum(row.phase == "policy" and abs(row.proposed[0] - row.applied[0]) > 1e-4 for row in bench.rows)
     assert re.search(rf"&lt;script&gt;\S* that the Guard changed<td>{changed}\b", page)

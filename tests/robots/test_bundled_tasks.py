@@ -22,6 +22,21 @@ def test_so101s_figures_are_its_models():
     assert task["PAN_AXIS_X"] == model.body("shoulder").pos[0]
 
 
+def test_furutas_reward_is_whole_at_rest_upright_and_always_pays_for_slowing_a_spin_or_a_chatter(furuta):
+    def rewards(angle=np.pi, speed=0.0, volts=0.0):
+        angle, speed, volts = (each[:, None] for each in np.broadcast_arrays(np.atleast_1d(angle), speed, volts))
+        history = History.empty(furuta.spec, len(angle), goals=0)
+        history.values[:, :, history.sensors.index("pendulum")] = angle + speed * history.times
+        history.commands[:, :, 0] = volts * (-1) ** np.arange(history.times.shape[1])
+        return furuta.task.reward(history)
+
+    assert rewards(angle=[0, np.pi, -np.pi]) == pytest.approx([0, 1, 1])
+    spinning, chattering = rewards(speed=np.arange(0.0, 60, 10)), rewards(volts=np.arange(6.0))
+    assert (spinning[1:] < 0.9 * spinning[:-1]).all()
+    assert (np.diff(chattering) < 0).all()
+    assert chattering[3] < 0.8  # Chatter of 3 V trips the stall check.
+
+
 @pytest.mark.parametrize(("name", "released", "atol"), [("furuta", "my-pendulum", 0), ("so101", "my-arm", 1e-12)])
 def test_a_bundled_task_gives_what_the_released_one_gave(name, released, atol):
     robot, earlier = find_robot(name), Robot.load(ROOT / "tests/released/0.1.0" / released)
@@ -35,8 +50,8 @@ def test_a_bundled_task_gives_what_the_released_one_gave(name, released, atol):
     at_start.commands[:] = start[robot.spec.driven] + rng.normal(0, 0.05, at_start.commands.shape)
     histories = History.joined([within, beyond, at_start])
 
-    # The released pendulum's reset did not suit light arms. No policy depends on a reset.
-    for function in ("reward", "reset") if name == "so101" else ("reward",):
+    # The released pendulum's reset did not suit light arms, and its reward let a spin go on. No policy sees either.
+    for function in ("reward", "reset") if name == "so101" else ():
         given, expected = getattr(robot.task, function)(histories), getattr(earlier.task, function)(histories)
         np.testing.assert_allclose(given, expected, rtol=0, atol=atol)
     # The released arm also waited for its gripper, which may be holding something.

@@ -88,6 +88,26 @@ def test_jammed_jaws_are_no_success_while_the_camera_sees_the_cube_on_the_table(
     assert task.on_target(h).tolist() == [False, True]
 
 
+def test_one_glimpse_of_the_cube_under_jammed_jaws_fails_the_episode_however_long_it_is_then_hidden(robot):
+    h = RobotBatch(robot, 3, seed=0).stepper.history
+    h.values[:, :, :6], h.commands[:] = [*task.HOME, 0.2], [*task.HOME, 0.14]
+    h.values[:, :, 6:], h.ages[:, :, 6:] = (0.2, 0.0, 0.015), 0.02
+    h.values[1, :, 8] = 0.1  # It is seen in the air.
+    h.values[2, 0, :5] = 0, 0.1, 0.2, 1.2, 0  # The hand has only just risen, and the camera lags.
+    assert task.ended(h).tolist() == [True, False, False]
+
+
+def test_a_dive_at_the_table_ends_the_episode_before_the_goals_are_deep_in_it(robot):
+    env = RobotBatch(robot, 8, seed=0)
+    h, has_ended, deepest = env.stepper.history, np.zeros(8, dtype=bool), 0.0
+    env.plant.physics.batch.qpos[:, 6:8] = 0.27, 0.1  # Out of the way.
+    for _ in range(50):
+        downward = arm.move_hand(h, np.tile([0, 0, -0.1], (8, 1)), roll=0.0, jaw=0.0)
+        has_ended |= env.advance(np.where(has_ended[:, None], task.reset(h), downward)).terminated
+        deepest = min(deepest, arm.ARM.forward(h.commands[:, -1, :5]).point(arm.FIXED_TIP)[:, 2].min())
+    assert has_ended.all() and deepest > -0.017
+
+
 def test_the_parked_arm_hides_no_cube_that_is_within_reach(robot):
     env = RobotBatch(robot, 100, seed=0)
     h, qpos = env.stepper.history, env.plant.physics.batch.qpos

@@ -63,6 +63,19 @@ def test_on_a_zero_goal_nothing_that_is_measured_moves_the_legs_until_it_topples
         assert batch.stepper.observe()[0].any() == steps
 
 
+@pytest.mark.parametrize("veer", [0.3, -0.2])
+def test_a_duck_that_veers_is_told_to_turn_the_other_way_however_its_trunk_sways(duck, veer):
+    """This one turns as it is told, and `veer` more. A loop with a gain of 1.5 leaves 1 / (1 + 1.5) of that."""
+    batch = RobotBatch(duck, 1, 0)
+    history, told = batch.stepper.history, list(duck.task.observations).index("turn")
+    history.goal[:] = 0.1, 0.0, 0.2
+    for tick in range(400):
+        turn = batch.stepper.observe()[0, told] + veer
+        history.values[:] = np.roll(history.values, -1, axis=1)
+        history.values[0, -1, history.sensors.index("gyro_z")] = turn + np.sin(2 * np.pi * 1.85 * tick / 50)
+    assert turn - 0.2 == pytest.approx(veer / 2.5, abs=0.003)
+
+
 def test_the_mirror_image_of_a_walk_is_what_the_simulator_gives_for_mirrored_actions(exact_duck):
     mirror = exact_duck.task.mirror
     batch = RobotBatch(exact_duck, 2, 0)

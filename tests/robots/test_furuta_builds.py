@@ -12,6 +12,7 @@ from servoloop.core.twin import Twin
 from servoloop.emulator.preset import load_preset
 from servoloop.formats.twin import save_twin
 from servoloop.robots import find_robot
+from servoloop.sim.envs.robot_batch import RobotBatch
 from servoloop.sim.model import Model
 from servoloop.sim.randomise import DomainRandomiser
 from tests.support.commands import edit
@@ -34,6 +35,18 @@ def arms_and_cables(robot):
 def test_training_often_meets_each_known_machine(arm, cable):
     arms, cables = arms_and_cables(find_robot("furuta"))
     assert np.mean((np.abs(arms / arm - 1) < 0.15) & (np.abs(cables - cable) < 6e-4)) > 0.02
+
+
+def test_the_tasks_mirror_is_that_of_reversed_angles_and_commands():
+    robot, rng = find_robot("furuta"), np.random.default_rng(0)
+    task, batch = robot.task, RobotBatch(robot, 16, 0, practice=True)
+    for _ in range(5):
+        batch.step(rng.uniform(-5, 5, (16, 1)))
+    history = batch.stepper.history
+    reversed_history = replace(history, values=-history.values, commands=-history.commands)
+    assert task.observe(reversed_history) == pytest.approx(task.mirror.obs(task.observe(history)))
+    assert task.judge(reversed_history, None).reward == pytest.approx(task.judge(history, None).reward)
+    assert task.mirror.actions(np.ones(1)) == -1
 
 
 def test_no_build_is_drawn_about_a_twin():

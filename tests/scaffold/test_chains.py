@@ -87,7 +87,7 @@ def test_names_stay_text_and_a_body_named_like_a_site_keeps_its_chain():
 
 def test_the_manuals_example_turns_joint_goals_into_points():
     workflows.init("arm", model=BUNDLED["so101"] / "model.xml")
-    (example,) = re.findall(r"```python\n(from chains.*?)```", (ROOT / "docs/robots.md").read_text(), re.S)
+    (example,) = re.findall(r"```python\n(from chains.*?)```", (ROOT / "docs/reference/tasks.md").read_text(), re.S)
     with Path("arm/task.py").open("a") as task:
         task.write(example)
     robot = Robot.load(Path("arm"))

@@ -171,6 +171,11 @@ def test_like_copies_a_bundled_robot_which_passes_its_check(name):
         workflows.init("mine", like=name)
 
 
+def test_a_copy_of_furuta_does_not_take_its_task_to_be_alike_on_both_sides():
+    workflows.init("mine", like="furuta")
+    assert Robot.load(Path("mine")).spec.train["sac"]["mirror"] is False
+
+
 @pytest.mark.parametrize(
     ("like", "file", "old", "new", "words"),
     [
@@ -194,8 +199,8 @@ def test_like_copies_a_bundled_robot_which_passes_its_check(name):
         ("furuta", "robot.toml", "tau = 0.1", "taw = 0.1", r'\[train.sac\]: unknown key "taw"'),
         ("furuta", "model.xml", 'gainprm="0.005"', 'gainprm="1e12"', "diverged.*Lower the timestep"),
         ("furuta", "model.xml", 'gainprm="0.005"', 'gainprm="-0.005"', "lowers its reading"),
-        ("furuta", "task.py", "up**2 * centred * slow * smooth", "0 * up + 1", "`reward` is always 1"),
-        ("furuta", "task.py", "up**2 * centred", "np.log(up > 1e-3) * centred", "`reward` returned NaN or infinity"),
+        ("furuta", "task.py", "up**3 * centred * slow * smooth", "0 * up + 1", "`reward` is always 1"),
+        ("furuta", "task.py", "up**3 * centred", "np.log(up > 1e-3) * centred", "`reward` returned NaN or infinity"),
         ("furuta", "robot.toml", 'kind = "link"', 'kind = "lnk"', 'Did you mean "link"'),
         ("furuta", "robot.toml", "arm = [-0.3, 0.3]", "arm = [0, 30]", '"simulation.start" allows 30'),
         ("furuta", "model.xml", 'damping="2.7e-4"', 'damping="99"', "hardly moves its joint"),
@@ -214,12 +219,13 @@ def test_check_gives_the_file_the_key_and_the_fix(like, file, old, new, words):
     assert re.search(r"\w\.(toml|xml|py)", str(raised.value))
 
 
-def follow_the_tutorial(cli, until):
+def follow_the_guide(cli, until):
     """Do what the page says, up to the command that begins with `until`."""
     shutil.copytree(ROOT / "examples", "examples")
-    blocks = re.findall(r"(?:`(\S+)` with:\n\n)?```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    page = (ROOT / "docs/guides/your-own-robot.md").read_text()
+    blocks = re.findall(r"(?:`(\S+)` with:\n\n)?```(\w+)\n(.*?)```", page, re.S)
     for file, language, text in blocks:
-        for line in text.splitlines() if language == "sh" else ():
+        for line in re.findall(r"^\$ (.*)", text, re.M) if language == "console" else ():
             if line.startswith(until):
                 return
             assert cli.run(*shlex.split(line)[1:]).code == 0
@@ -227,8 +233,8 @@ def follow_the_tutorial(cli, until):
             Path(file).write_text(text)
 
 
-def test_the_tutorials_balancer_stands(cli):
-    follow_the_tutorial(cli, until="servoloop deploy")
+def test_the_guides_balancer_stands(cli):
+    follow_the_guide(cli, until="servoloop deploy")
     bench, policy = Bench(Robot.load(Path("balancer"))), Policy.load(Path("runs/balancer/policy.onnx"))
     assert [bench.episode(policy.act).success for _ in range(3)] == [True] * 3
     assert not bench.episode(lambda obs: np.full((1, 2), 0.5)).success

@@ -9,6 +9,7 @@ from gymnasium.utils.env_checker import check_env
 from servoloop.core.errors import Fault
 from servoloop.core.robot import Robot
 from servoloop.core.spec.simulation import Randomise, Simulation
+from servoloop.core.target import gymnasium_target
 from servoloop.emulator.preset import Preset, load_preset
 from servoloop.emulator.rig import Rig
 from servoloop.sim.envs.gym_batch import GymBatch
@@ -81,8 +82,9 @@ def test_the_worn_preset_matches_closed_form_dynamics(furuta):
     np.testing.assert_allclose(emulate(furuta, load_preset(furuta, "worn")), expected, atol=0.02)
 
 
-def test_each_robot_of_a_batch_has_parameters_of_its_own(furuta):
-    state = RobotBatch(furuta, 200, seed=0).plant.state()
+def test_each_robot_of_a_batch_has_parameters_of_its_own(folder):
+    edit(folder / "robot.toml", "\ndelay = ", "\n# delay = ")  # One build adds a delay of its own to `delay_ms`.
+    state = RobotBatch(Robot.load(folder), 200, seed=0).plant.state()
     for values, low, high in [(state["body_mass"][:, 2] / 0.024, 0.85, 1.15), (state["delay_s"] * 100, 0, 1)]:
         assert low <= values.min() < low + 0.05
         assert high - 0.05 < values.max() <= high
@@ -111,6 +113,6 @@ def test_the_gymnasium_view_passes_the_checker_and_times_out_by_truncation():
 
 
 def test_no_step_of_a_gymnasium_batch_spans_a_reset():
-    env = GymBatch(f"{PREFIX}Counting-v0", 1, seed=0)
+    env = GymBatch(gymnasium_target(f"{PREFIX}Counting-v0"), 1, seed=0)
     pairs = [(env.obs[0, 0], env.step(np.zeros((1, 1))).next_obs[0, 0]) for _ in range(5)]
     assert pairs == [(0, 1), (1, 2), (2, 3), (0, 1), (1, 2)]

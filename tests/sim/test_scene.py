@@ -64,6 +64,14 @@ def test_a_free_body_starts_anywhere_in_its_area_and_all_else_at_the_keyframe(pu
     assert batch.obs == pytest.approx(0.7, abs=0.002)
 
 
+def test_only_practice_starts_at_the_practice_speed(puck):
+    robot = puck('keyframe = "aloft"\nstart_speed = { "free.x" = [1, 1] }\npractice_speed = { "free.x" = [3, 3] }')
+    for practice, expected in ((False, {1}), (True, {1, 3})):
+        batch = RobotBatch(robot, 20, 0, practice)
+        coast(batch, 50)
+        assert set(batch.privileged[:, 0].round(1)) == expected
+
+
 def test_a_puck_slides_as_far_as_its_start_speed_and_its_floor_allow(puck):
     batch = RobotBatch(puck('start_speed = { "free.x" = [1, 1] }\nrandomise.floor_friction = [0.2, 0.5]'), 30, 0)
     coast(batch, 40)

@@ -12,7 +12,7 @@ from servoloop.emulator.rig import Rig
 from servoloop.robots import find_robot
 from servoloop.sim.envs.robot_batch import RobotBatch
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import ModelParams
+from servoloop.sim.model_params import ModelParams
 from servoloop.sim.physics import Physics
 from servoloop.sim.randomise import DomainRandomiser
 from servoloop.sim.servos.dynamics import ServoDynamics

@@ -1,4 +1,4 @@
-"""The tutorial's balancer, and a hand-tuned controller for it."""
+"""The balancer of the guide to your own robot, and a hand-tuned controller for it."""
 
 import re
 import shutil
@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 def make_balancer(folder, seconds=10, more_task="", more_toml=""):
     """Its model also has a sensor `velocity`, which the robot lacks."""
-    page = (ROOT / "docs/tutorial.md").read_text()
+    page = (ROOT / "docs/guides/your-own-robot.md").read_text()
     robot_file, task = (re.findall(rf"```{language}\n(.*?)```", page, re.S)[0] for language in ("toml", "python"))
     folder.mkdir()
     shutil.copy(ROOT / "examples/balancer.xml", folder / "model.xml")

@@ -12,6 +12,12 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[2]
 
 
+def child_environment():
+    """With IMITATE set to macos or windows, Python processes lack what that system lacks."""
+    imitation = [ROOT / "tests/support/systems" / system] if (system := os.environ.get("IMITATE")) else []
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [*imitation, ROOT]))}
+
+
 class Finished(NamedTuple):
     code: int
     result: dict
@@ -25,9 +31,7 @@ class Commands:
     def start(self, *arguments, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         command = [sys.executable, "-m", "servoloop", *map(str, arguments), "--json"]
-        self._started.append(
-            subprocess.Popen(command, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)}, **options)
-        )
+        self._started.append(subprocess.Popen(command, text=True, env=child_environment(), **options))
         return self._started[-1]
 
     def finish(self, process):

@@ -2,16 +2,22 @@
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 PREFIX = "tests.support.envs:"
+NESTED = Dict(
+    {
+        "grid": Box(-1, 1, (2, 3)),
+        "hand": Tuple([Discrete(4, start=2), Dict({"keys": MultiBinary(3), "dials": MultiDiscrete([2, 3])})]),
+    }
+)
 
 
 class Steady(gymnasium.Env):
     """Pays 1 a step, whatever is done. It observes `centre` plus noise, and never its age."""
 
     def __init__(self, actions=None, observations=None, dies_at=None, nan_at=None, centre=0.0):
-        self.action_space = actions or Box(-1, 1, (1,))
+        self.action_space = Box(-1, 1, (1,)) if actions is None else actions
         self.observation_space = observations or Box(-np.inf, np.inf, (2,))
         self.dies_at, self.nan_at, self.centre, self.lifetime = dies_at, nan_at, centre, 0
 
@@ -27,6 +33,14 @@ class Steady(gymnasium.Env):
 
     def observe(self):
         return (self.centre + self.np_random.standard_normal(2)).astype(np.float32)
+
+
+class Sampled(Steady):
+    """It observes anything in its space."""
+
+    def observe(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample()
 
 
 class Counting(Steady):
@@ -50,7 +64,8 @@ class Aim(Steady):
 class Touching(Steady):
     def observe(self):
         self.flag = self.flag if self.age else self.np_random.random() < 1 / 8
-        return np.float32([self.np_random.standard_normal(), 50 * (self.np_random.random() < 0.1), self.flag])
+        impact, cue = self.np_random.random(2) < 0.1
+        return np.float32([self.np_random.standard_normal(), impact * self.np_random.uniform(40, 60), self.flag, cue])
 
 
 for name, kind, limit, options in [
@@ -59,10 +74,10 @@ for name, kind, limit, options in [
     ("Poisoned", Steady, 5, {"nan_at": 300}),
     ("Lopsided", Steady, 5, {"actions": Box(np.float32([0, -0.4]), np.float32([3, 0.4])), "centre": 50.0}),
     ("Unbounded", Steady, 5, {"actions": Box(-np.inf, np.inf, (1,))}),
-    ("Switches", Steady, 5, {"actions": MultiBinary(3)}),
-    ("Camera", Steady, 5, {"observations": Box(0, 255, (8, 8, 3), np.uint8)}),
+    ("Dials", Steady, 5, {"actions": MultiDiscrete([3, 2])}),
     ("Aim", Aim, 5, {}),
-    ("Touching", Touching, 20, {"observations": Box(-np.inf, np.inf, (3,))}),
+    ("Touching", Touching, 20, {"observations": Box(-np.inf, np.inf, (4,))}),
+    ("CountingLong", Counting, 40, {}),
     ("Counting", Counting, 3, {}),
 ]:
     gymnasium.register(f"{name}-v0", kind, max_episode_steps=limit, kwargs=options)

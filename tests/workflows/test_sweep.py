@@ -1,23 +1,28 @@
-"""Sweeps, on a real Ray."""
+"""Sweeps, on local processes and on a real Ray."""
 
 import json
 import os
 import secrets
 import signal
 import socket
-from contextlib import suppress
+import subprocess
+import sys
+import tempfile
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
-from ray._private import ray_constants
-from ray.cluster_utils import Cluster
 
 from servoloop import workflows
-from servoloop.core.errors import InputError
+from servoloop.core.errors import Fault, InputError
+from servoloop.formats.run import Run
 from servoloop.robots import find_target
+from servoloop.system.signals import StopRequest
 from servoloop.workflows.sweeping.plan import Plan
+from servoloop.workflows.sweeping.scheduler import Scheduler, SweepTrial
 from servoloop.workflows.sweeping.standings import Standings, trial_name
-from tests.support.commands import ROOT, has_ended, sockets_of, wait_for
+from servoloop.workflows.sweeping.worker import Needs, News
+from tests.support.commands import ROOT, child_of, has_ended, sockets_of, wait_for
 from tests.support.envs import PREFIX
 from tests.support.training import assert_same_run, write_config
 
@@ -34,28 +39,30 @@ def processes_with(mark):
     return found
 
 
-def listening_hosts(pids):
-    """As the kernel writes them: 127.0.0.1 ends in 0100007F, also within IPv6."""
-    sockets = {each for pid in pids for each in sockets_of(pid)}
-    rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]
-    return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
+@pytest.fixture
+def scratch(monkeypatch):
+    """The temporary folder of the commands that a test starts. It also marks their processes."""
+    Path("scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(Path("scratch").resolve()))
+    return Path("scratch").resolve()
 
 
-def test_a_local_sweep_stays_on_loopback_stops_the_weak_and_resumes_after_a_signal(cli, monkeypatch):
-    monkeypatch.setenv("SWEEP_MARK", mark := secrets.token_hex(8))
+def test_a_local_sweep_needs_no_ray_and_no_socket_stops_the_weak_and_resumes_after_ctrl_c(cli, scratch):
+    Path("ray.py").write_text("raise ImportError")  # The current folder comes first on the command's path.
     config = write_config(
         f"{SMALL}steps = 1200\nseeds = [0, 7]\nrounds = 2\ngamma = 0.5\n[vary]\nlr = [1e30, 1e-8, 0.01]"
     )
-    arguments = ("sweep", f"{PREFIX}Aim-v0", "--out", "run")
+    arguments = ("sweep", f"{PREFIX}Aim-v0", "--threads", 2, "--out", "run")
     process = cli.start(*arguments, "--config", config)
     wait_for(Path("run/standings.json").exists, 120)
-    running = processes_with(mark)
-    assert {host[-8:] for host in listening_hosts(running)} == {"0100007F"}
-    assert not [line for line in running.values() if "dashboard.py" in line and "--disable-frontend" not in line]
-    process.send_signal(signal.SIGTERM)
+    running = processes_with(str(scratch))
+    assert sum("sweeping.trial" in line for line in running.values()) == 2
+    assert not [each for pid in running for each in sockets_of(pid)]
+    process.send_signal(signal.SIGINT)
     code, result, _ = cli.finish(process)
-    assert (code, result["best"], bool(result["trials"])) == (143, None, True)
-    wait_for(lambda: not processes_with(mark))
+    assert (code, result["best"], bool(result["trials"])) == (130, None, True)
+    assert not processes_with(str(scratch))
+    assert not list(scratch.glob("servoloop*"))
 
     code, result, _ = cli.run(*arguments, "--resume")
     assert code == 0
@@ -73,9 +80,123 @@ def test_a_local_sweep_stays_on_loopback_stops_the_weak_and_resumes_after_a_sign
     assert_same_run("alone", "run/trials/002-seed7")
 
 
+def test_a_killed_sweep_leaves_no_process_and_no_folder(cli, scratch):
+    process = cli.start("sweep", f"{PREFIX}Aim-v0", "--config", write_config("seeds = [0]"), "--out", "run")
+    wait_for(lambda: list(scratch.glob("servoloop*/order.json")))
+    wait_for(lambda: "torch" in Path(f"/proc/{child_of(process, 'trial')}/maps").read_text())
+    process.kill()
+    wait_for(lambda: not processes_with(str(scratch)))
+    assert not list(scratch.glob("servoloop*"))
+
+
+OWN_ENVIRONMENT = """
+import gymnasium
+
+def make(pay, length):
+    paying = gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda _: pay)
+    return gymnasium.wrappers.TimeLimit(paying, length)
+"""
+
+
+def test_a_sweep_varies_the_arguments_of_an_environment_in_a_file_of_the_users():
+    Path("elsewhere").mkdir()
+    Path("elsewhere/paying.py").write_text(OWN_ENVIRONMENT)
+    fixed = 'algo = "a2c"\nenvs = 2\nsteps = 64\nseeds = [0]\neval_episodes = 1\nenv = { length = 5 }'
+    config = write_config(f"{fixed}\n[vary]\nenv.pay = [1, 3]")
+    result = workflows.sweep("elsewhere/paying.py:make", config=config, threads=1, out="run")
+    ranking = [(each["settings"], each["steps"], each["return_mean"]) for each in result["ranking"]]
+    assert ranking == [({"env.pay": 3}, 64, 15), ({"env.pay": 1}, 32, 5)]
+    assert workflows.evaluate(result["best"]["policy"], episodes=1)["return_mean"] == 15
+
+
+def test_a_function_that_no_process_can_import_is_refused():
+    with pytest.raises(InputError, match="cannot import <function lambda>"):
+        workflows.sweep(lambda: None, config=write_config(""), out="run")
+
+
+class FakePool:
+    """Its workers train nothing. One is lost where `losses` says so, and otherwise it ends its trial at once."""
+
+    def __init__(self, cores, losses=()):
+        self.cores, self.losses, self.workers, self.jobs = cores, list(losses), [], []
+
+    def start(self, needs):
+        if needs.cores + sum(each.cores for each in self.workers) > self.cores:
+            return None
+        self.workers.append(FakeWorker(self, needs.cores))
+        return self.workers[-1]
+
+
+class FakeWorker:
+    def __init__(self, pool, cores):
+        self.pool, self.cores, self.script = pool, cores, [News(is_ready=True)]
+        if pool.losses[:1] == ["starting"]:
+            self.script = [Fault(pool.losses.pop(0))]
+
+    def begin(self, job):
+        assert job.order.flags["threads"] == self.cores
+        self.pool.jobs.append(job)
+        ending = Fault(self.pool.losses.pop(0)) if self.pool.losses else News(result={"steps": 1})
+        self.script = [News(run={"run.json": b"%d" % len(self.pool.jobs)}), ending]
+
+    def news(self):
+        news = self.script.pop(0) if self.script else News()
+        if isinstance(news, Fault):
+            raise news
+        return news
+
+    def close(self):
+        self.pool.workers.remove(self)
+
+
+def names_trained(pool, *cores):
+    target = find_target("Pendulum-v1")
+    sweep = Run.create(Path("run"), "sweep", target, {})
+    trials = [SweepTrial(str(index), {"threads": each}, Needs(each, 0)) for index, each in enumerate(cores)]
+    with closing(Scheduler(pool, sweep, target, StopRequest())) as scheduler:
+        return sorted(name for name, _ in scheduler.run_round(trials))
+
+
+def test_trials_of_several_sizes_all_get_their_cores():
+    pool = FakePool(cores=3)
+    assert names_trained(pool, 1, 3, 2, 1, 3, 1) == list("012345")
+    assert (len(pool.jobs), pool.workers) == (6, [])
+
+
+def test_a_lost_trial_goes_on_from_what_it_last_sent():
+    pool = FakePool(cores=1, losses=["training"] * 3)
+    assert names_trained(pool, 1) == ["0"]
+    assert [job.run.get("run.json") for job in pool.jobs] == [None, b"1", b"2", b"3"]
+
+
+@pytest.mark.parametrize("when", ["starting", "training"])
+def test_a_fourth_loss_stops_the_sweep_with_its_cause(when):
+    with pytest.raises(Fault, match=f"trial 0 was lost 4 times: {when}. Go on with --resume"):
+        names_trained(FakePool(cores=1, losses=[when] * 4), 1, 1)
+
+
+def test_a_trial_that_is_too_large_for_this_computer_is_refused():
+    with pytest.raises(InputError, match="a trial needs 3 cores, and the sweep has 2"):
+        workflows.sweep("Pendulum-v1", config=write_config("threads = 3"), threads=2, out="run")
+    assert not Path("run").exists()
+
+
+TWO_NODES = """
+import os, sys
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+for mark in sys.argv[1:]:
+    os.environ["NODE_MARK"] = mark
+    cluster.add_node(num_cpus=1, include_dashboard=False)
+print(cluster.address, flush=True)
+sys.stdin.read()
+"""
+
+
 @pytest.fixture
-def start_node(monkeypatch):
-    """Starts a head, and then workers of one core each, on loopback. Each node's processes carry its own mark."""
+def cluster(monkeypatch):
+    """The address of two nodes of one core each, on loopback, and the mark that each node's processes carry."""
     settings = {"AUTH_MODE": "token", "AUTH_TOKEN": secrets.token_hex(32), "USAGE_STATS_ENABLED": "0"}
     # Ray's own name for keeping to loopback, and a quick verdict on a dead node.
     settings |= {
@@ -85,31 +206,31 @@ def start_node(monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setenv(f"RAY_{name}", value)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", False)
-
-    cluster = Cluster()
-
-    def start():
-        with monkeypatch.context() as patch:
-            patch.setenv("NODE_MARK", mark := secrets.token_hex(8))
-            cluster.add_node(num_cpus=1, include_dashboard=False)
-        return cluster.address, mark
-
-    yield start
-    cluster.shutdown()
+    # Without this file in its home, a head asks the clouds' metadata services where it is, even with statistics off.
+    Path("ray_bootstrap_config.yaml").write_text("{}")
+    environment = os.environ | {"HOME": str(Path.cwd()), "PYTHONPATH": str(ROOT)}
+    marks = [secrets.token_hex(8) for _ in range(2)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:  # Sockets need short paths.
+        environment |= {"RAY_TMPDIR": short, "TMPDIR": str(Path.cwd())}
+        with subprocess.Popen([sys.executable, "-c", TWO_NODES, *marks], env=environment, **pipes) as nodes:
+            yield nodes.stdout.readline().strip(), *marks
+            for mark in marks:
+                kill_node(mark)
 
 
 def kill_node(mark):
-    for pid in processes_with(mark):
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    while found := processes_with(mark):
+        for pid in found:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
 
-def test_a_sweep_of_a_robot_folder_outlives_a_node(cli, start_node, folder):
-    (address, _), (_, doomed) = start_node(), start_node()
+def test_a_sweep_of_a_robot_folder_outlives_a_node(cli, cluster, folder):
+    address, head, doomed = cluster
+    assert address.startswith("127.0.0.1:")
     # On the doomed node, a trial says that it has begun, and then waits for the end. On the other, a trial waits for
-    # that word: Tune reuses its workers, so one node could otherwise finish both trials before the other has started.
+    # that word: workers are reused, so one node could otherwise finish both trials before the other has started.
     begun = str(Path("begun").resolve())
     with (folder / "task.py").open("a") as task:
         task.write(
@@ -117,13 +238,14 @@ def test_a_sweep_of_a_robot_folder_outlives_a_node(cli, start_node, folder):
             f"    open({begun!r}, 'w').close()\n    time.sleep(600)\n"
             f"while 'NODE_MARK' in os.environ and not os.path.exists({begun!r}):\n    time.sleep(0.1)\n"
         )
-    assert address.startswith("127.0.0.1:")
     config = write_config(f"{SMALL}steps = 640\nseeds = [0, 1]")
     process = cli.start("sweep", folder, "--config", config, "--address", address, "--out", "run")
     wait_for(Path("begun").exists, 120)
     kill_node(doomed)
     code, result, _ = cli.finish(process)
     assert (code, [each["steps"] for each in result["trials"]]) == (0, [640, 640])
+    wait_for(lambda: not [line for line in processes_with(head).values() if "sweeping.trial" in line])
+    assert len(list(Path().glob("servoloop-trial*"))) == 1  # The doomed node's.
     for seed in (0, 1):
         workflows.train(folder, config=write_config(SMALL), seed=seed, steps=640, out=f"alone{seed}")
         assert_same_run(f"alone{seed}", f"run/trials/000-seed{seed}")
@@ -165,11 +287,13 @@ def test_a_finalist_that_fails_gives_way_to_the_runner_up():
         ("[vary]\ngama = [0.9]", 'Did you mean "gamma"'),
         ("[vary]\nlr = [0.1]\nsteps = 500", '"steps" is the same for every trial'),
         ("lr = 0.1\n[vary]\nlr = [0.2]", "both set and varied"),
+        ("env.g = 1\n[vary]\nenv.g = [2]", '"env.g" is both set and varied'),
+        ("[vary]\nenv.g = 2", '"env.g" needs a list of values'),
         ('tau = 0.1\n[vary]\nalgo = ["sac", "ppo"]', '"tau" does not apply to ppo'),
         (f"[vary]\nenvs = {list(range(1, 99))}\nn_step = [1, 2, 3, 4]", "1,176 trials, and the limit is 1,000"),
     ],
 )
-def test_a_bad_file_is_refused_before_ray_starts(text, words):
+def test_a_bad_file_is_refused_before_anything_trains(text, words):
     with pytest.raises(InputError, match=rf"config\.toml.*{words}"):
         workflows.sweep("Pendulum-v1", config=write_config(text), out="run")
     assert not Path("run").exists()

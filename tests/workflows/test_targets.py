@@ -1,6 +1,5 @@
 """A policy in a run gets that run's robot or a refusal, and the user hears when that robot is out of date."""
 
-import pickle
 import shutil
 from pathlib import Path
 
@@ -164,7 +163,7 @@ def test_a_sweeps_trial_has_the_sweeps_origin_and_not_its_nodes(project, capsys)
     sweep = Run.create(Path("sweep"), "sweep", find_target(project / "mine"), {})
     trial = Run.create(Path("on-a-node"), "train", find_target(stored("my-pendulum")), {})
     stored("furuta.onnx", trial.policy)
-    pickle.loads(pickle.dumps(TrialStore(sweep))).keep("first", read_folder(trial.folder))
+    TrialStore(sweep).keep("first", read_folder(trial.folder))
     change(project / "mine")
     (line,) = warnings_of(sweep.trials / "first", capsys)
     assert "project/mine has changed" in line

@@ -17,7 +17,7 @@ from servoloop.controller.preflight.direction import EffectSign, drive_direction
 from servoloop.controller.ticks import TickRunner
 from servoloop.controller.trace import Trace
 from servoloop.core.arrays import Array
-from servoloop.core.guard.frozen_sensors import FROZEN_COUNTS
+from servoloop.core.guard.trips.frozen_sensors import FROZEN_COUNTS
 from servoloop.core.plant import PlantFault
 from servoloop.core.spec import RobotSpec
 from servoloop.core.spec.actuator import GENTLE_SHARE

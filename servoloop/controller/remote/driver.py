@@ -25,6 +25,8 @@ from servoloop.formats.robot_folder import robot_files
 PROTOCOL = 3
 OPENING_S = 120.0
 """Time to log in, start, greet the board and find its zero."""
+LOADING_S = 10.0
+"""For how long the other end may be silent while it loads a policy, disarmed. A walker's holds megabytes of probes."""
 CLOSING_S = 5.0
 
 
@@ -41,6 +43,8 @@ class RemoteDriver:
         self._reported: dict[str, Any] = {}
         """The other end's last account of its timing."""
         self._rows = 0
+        self._loaded: bytes | None = None
+        """The policy that the other end holds."""
         try:
             # Ctrl-C must not kill the link before the robot's last steps have come over it.
             self._process = subprocess.Popen(
@@ -74,7 +78,11 @@ class RemoteDriver:
         return notes
 
     def play(self, policy: Policy, order: Play) -> tuple[Episode | None, float]:
-        self._stream.send(play=order.model_dump(), policy=encode(policy.data))
+        if policy.data != self._loaded:
+            self._stream.send(policy=encode(policy.data))
+            self._await("loaded", LOADING_S)
+            self._loaded = policy.data
+        self._stream.send(play=order.model_dump())
         episode, armed_s = self._await("played")
         return TypeAdapter(Episode).validate_python(episode) if episode else None, armed_s
 

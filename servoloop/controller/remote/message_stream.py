@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from servoloop.core.errors import Fault
-from servoloop.system.lines import Lines
+from servoloop.system.ipc.lines import Lines
 
 BEAT_S = 0.1
 SILENCE_S = 1.0

@@ -2,11 +2,14 @@
 
 import os
 import re
-import termios
 from contextlib import suppress
 from typing import Any
 
-from servoloop.system.lines import readable
+from servoloop.system.ipc.lines import readable
+from servoloop.system.posix import IS_POSIX
+
+if IS_POSIX:
+    import termios
 
 FIRST_PRESS_S = 0.7
 """How long a press counts for. Keyboards wait up to 0.66 s before they start to repeat."""

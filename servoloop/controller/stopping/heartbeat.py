@@ -23,7 +23,7 @@ class Stage(IntEnum):
 
 
 def open_heartbeat(descriptor: int, spec: RobotSpec) -> np.void:
-    """`descriptor` is from `os.memfd_create`. Times are on the monotonic clock, which all processes share."""
+    """`descriptor` is from `memory_file`. Times are on the monotonic clock, which all processes share."""
     sensors, actuators = len(spec.sensors), len(spec.actuators)
     tick = [("time_s", "f8"), ("values", "f8", (sensors,)), ("commands", "f8", (actuators,))]
     ring_length = 2 + math.ceil(RECENT_S * spec.rate_hz)

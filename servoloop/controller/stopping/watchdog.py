@@ -25,10 +25,12 @@ from servoloop.core.task import Task
 from servoloop.hardware.buses import bus_type
 from servoloop.hardware.joined import JoinedPlant
 from servoloop.hardware.link.plant import LinkPlant
-from servoloop.hardware.wire import PortTaken, SerialWire
-from servoloop.system import hard_exit
+from servoloop.hardware.serial_wire import SerialWire
+from servoloop.hardware.wire import PortTaken
 from servoloop.system.child import Child
-from servoloop.system.signal_log import SignalLog
+from servoloop.system.ipc import hard_exit
+from servoloop.system.ipc.memory import memory_file
+from servoloop.system.ipc.signal_log import SignalLog
 from servoloop.system.signals import StopRequest, handled
 
 WAKE = signal.SIGURG
@@ -88,7 +90,7 @@ class StopWatchdog:
         self._wakes_in_same_call = 0
         self._stuck_at = ""
         with ExitStack() as stack, ExitStack() as passed_on:
-            memory = os.memfd_create("heartbeat")
+            memory = memory_file("heartbeat")
             signals = SignalLog()
             passed_on.callback(os.close, memory)
             stack.callback(signals.close)

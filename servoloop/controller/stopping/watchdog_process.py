@@ -18,11 +18,11 @@ from servoloop.core.errors import ServoloopError
 from servoloop.core.spec import RobotSpec
 from servoloop.formats.run import Run
 from servoloop.hardware.buses import require_bus
-from servoloop.hardware.wire import SharedWire
+from servoloop.hardware.serial_wire import SharedWire
 from servoloop.system.child import Parent, run_child
 from servoloop.system.clock import WallClock
-from servoloop.system.realtime import PRIORITY, real_time_priority
-from servoloop.system.signal_log import SignalReader
+from servoloop.system.ipc.signal_log import SignalReader
+from servoloop.system.realtime import PRIORITY, drop_real_time_priority, real_time_priority
 
 POLL_S = 0.02
 OVERSLEPT_S = 0.01
@@ -92,8 +92,8 @@ class WatchdogProcess:
         """Stop the robot, then wake the loop so that it reports the fault. If it will not wake, end it."""
         heartbeat = self._heartbeat
         heartbeat["stage"] = Stage.STOPPING
-        with suppress(OSError):  # Spinning at real-time priority, it would keep the kernel's serial work off its core.
-            os.sched_setscheduler(self._parent.pid, os.SCHED_OTHER, os.sched_param(0))
+        # Spinning at real-time priority, the loop would keep the kernel's serial work off its core.
+        drop_real_time_priority(self._parent.pid)
         was_armed = bool(heartbeat["armed"])
         confirmed = True
         if was_armed:

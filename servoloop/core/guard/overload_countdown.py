@@ -2,17 +2,21 @@
 
 A Feetech servo starts to count down when its drive passes its overload trip. It stops only when its shaft has moved
 well away, or its drive has all but gone. A knee that stands after a walk does neither, and would cut out under a load
-that it can bear for ever. So its goal is put on its joint for one tick. A servo that still strains gets no such relief.
+that it can bear for ever. So its goal is put on its joint for one tick. One that needs all the drive that it may
+keep up gets no such relief.
 """
 
 import numpy as np
 
 from servoloop.core.arrays import Array
+from servoloop.core.guard.servo_effort import safe_drive
 from servoloop.core.history import History
 from servoloop.core.spec import RobotSpec
 
 STRAINED_SHARE = 0.7
 """Of the lead at which a servo trips. A countdown may have begun between two ticks, so this errs low."""
+BEARABLE_SHARE = 0.98
+"""Of the drive that the Guard lets a servo keep up. A blocked one is held at all of it."""
 SLACK_DRIVE = 0.1
 MOVED_COUNTS = 75
 """At this share of full drive, or this far from where it last strained, the servo has surely stopped counting."""
@@ -33,6 +37,7 @@ class OverloadCountdownLimit:
         full_lead, trip_drive, trip_s, count_worth = np.array(figures).T
         self.applies = bool(np.isfinite(trip_drive).any())
         self._strained_lead = STRAINED_SHARE * trip_drive * full_lead
+        self._bearable_lead = BEARABLE_SHARE * np.array([safe_drive(each) for each in trip_drive]) * full_lead
         self._slack_lead = SLACK_DRIVE * full_lead
         self._far = MOVED_COUNTS * np.abs(count_worth)
         self._wait_s = WAIT_SHARE * trip_s
@@ -49,7 +54,7 @@ class OverloadCountdownLimit:
         np.copyto(self._strained_at, positions, where=is_strained)
         has_stopped = (leads < self._slack_lead) | (np.abs(positions - self._strained_at) > self._far)
         goes_on = is_strained | ((self._counted_s > 0) & ~has_stopped)
-        is_relieved = goes_on & ~is_strained & (self._counted_s >= self._wait_s)
+        is_relieved = goes_on & (leads < self._bearable_lead) & (self._counted_s >= self._wait_s)
         self._counted_s[...] = (self._counted_s + self._period_s) * (goes_on & ~is_relieved)
         return np.where(is_relieved, positions, commands)
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from servoloop.core.arrays import Array, Mask
-from servoloop.core.guard.frozen_sensors import FrozenSensors
 from servoloop.core.guard.limit import Trip
+from servoloop.core.guard.trips.frozen_sensors import FrozenSensors
 from servoloop.core.history import History
 from servoloop.core.plant import Readings
 from servoloop.core.spec import RobotSpec

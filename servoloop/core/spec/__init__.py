@@ -155,6 +155,11 @@ class RobotSpec(Table):
     def episode_steps(self) -> int:
         return round(self.episode.seconds * self.rate_hz)
 
+    @property
+    def hold_steps(self) -> int:
+        """For how many steps in a row a success is on target."""
+        return round(self.episode.hold_s * self.rate_hz)
+
     @cached_property
     def sensor_names(self) -> tuple[str, ...]:
         return tuple(sensor.name for sensor in self.sensors)

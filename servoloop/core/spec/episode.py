@@ -6,6 +6,8 @@ from pydantic import Field
 
 from servoloop.core.validation import Positive, Table, Whole
 
+LONGEST_HISTORY = 64
+
 
 class EpisodeSpec(Table):
     seconds: Annotated[Positive, Field(le=3600)]
@@ -15,4 +17,4 @@ class EpisodeSpec(Table):
     """The scripted reset may take this long before it is a fault."""
     reset_by_hand: bool = False
     """The robot cannot reach its start pose alone. It waits, disarmed, until someone holds it there."""
-    history: Annotated[Whole, Field(ge=2, le=64)] = 4
+    history: Annotated[Whole, Field(ge=2, le=LONGEST_HISTORY)] = 4

@@ -89,6 +89,8 @@ class Simulation(Table):
     practice: JointRanges = Field(default_factory=dict)
     """Where half of the training episodes start instead."""
     start_speed: JointRanges = Field(default_factory=dict)
+    practice_speed: JointRanges = Field(default_factory=dict)
+    """The speeds of the episodes that start from `practice`."""
     shoves: dict[str, Shove] = Field(default_factory=dict)
     """By free joint."""
     new_goal_every_s: Positive | None = None

@@ -30,12 +30,6 @@ class SignedPermutation:
         source = np.concatenate([self.source, other.source + len(self.source)]).astype(np.intp)
         return SignedPermutation(source, np.concatenate([self.sign, other.sign]))
 
-    @property
-    def is_own_inverse(self) -> bool:
-        """Whether mirroring twice gives the values back, as it must."""
-        numbered = np.arange(1.0, len(self.source) + 1)
-        return bool(np.array_equal(self(self(numbered)), numbered))
-
 
 @dataclass(frozen=True, eq=False)
 class Mirror:

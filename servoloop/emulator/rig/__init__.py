@@ -10,7 +10,7 @@ from servoloop.core.arrays import Array, Mask
 from servoloop.core.robot import Robot
 from servoloop.emulator.preset import Preset
 from servoloop.emulator.rig.attendant import Attendant
-from servoloop.emulator.rig.build import PAYLOAD, build_model, require_known
+from servoloop.emulator.rig.build import PAYLOAD, SPEED_TERM, build_model, coasting_integrator, require_known
 from servoloop.emulator.rig.hand import Hand
 from servoloop.emulator.rig.losses import SaggingSupply, UnevenJoints
 from servoloop.emulator.rig.servos import RigServos
@@ -20,8 +20,6 @@ from servoloop.sim.scene.sight import SingleView
 from servoloop.sim.sensing import SensorModel
 
 STEP_S = 0.001
-SPEED_TERM = 2
-"""Of an actuator's `biasprm`: the force for each unit of speed."""
 NO_MASS = 1e-9
 
 
@@ -77,6 +75,8 @@ class Rig:
         self._dead_band = np.where(self._is_servo, 0.0, preset.dead_band)
         self._drives = [model.find("actuator", each.name) for each in spec.actuators if each.mode == "drive"]
         self._back_emf = model.mj.actuator_biasprm[self._drives, SPEED_TERM]
+        self._driven_integrator = model.mj.opt.integrator
+        self._coasting_integrator = coasting_integrator(model)
 
         self.servos = RigServos(model, self.data, preset)
 
@@ -116,6 +116,7 @@ class Rig:
     def drive(self, commands: Array) -> None:
         """[actuators]: a drive's volts, torque or force, and a servo's goal."""
         self._commanded_s = self.time_s
+        self.model.mj.opt.integrator = self._driven_integrator if commands.any() else self._coasting_integrator
         delay_ms = self._preset.delay_ms + self._preset.jitter_ms * self._jitter_rng.random()
         effective = past_dead_band(commands - self._goal_errors, self._dead_band)
         self._delayed.append((self.time_s + delay_ms / 1000, effective))

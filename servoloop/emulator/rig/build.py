@@ -12,12 +12,16 @@ from servoloop.emulator.preset import Preset
 from servoloop.sim.model import Model
 
 PAYLOAD = "payload on "
+SPEED_TERM = 2
+"""Of an actuator's `biasprm`: the force for each unit of speed."""
 FLEX_DAMPING_S = 0.002
 """A flexing link's damping, over its stiffness. With over half a step, no stiffness makes the simulation unstable."""
 PLAY_END_S = 0.004
 """The time constant with which the gears meet at the end of their play."""
 SERIES_INERTIA_SHARE = 0.01
 """Of a joint's inertia: the armature of a joint added in series. Two on one axis need some inertia between them."""
+MOST_DAMPING_A_STEP = 1.0
+"""The share of a joint's speed that damping may take in one step of RK4, which is unstable from 2.8 on."""
 
 
 def build_model(robot: Robot, preset: Preset, longest_step_s: float) -> Model:
@@ -33,6 +37,22 @@ def build_model(robot: Robot, preset: Preset, longest_step_s: float) -> Model:
     _change_bodies(model, preset)
     _change_surfaces(model, preset)
     return model
+
+
+def coasting_integrator(model: Model) -> int:
+    """RK4 for a robot with a swinging load, where that is stable, and else the model's own integrator.
+
+    MuJoCo's faster integrators give momentum to the joint that carries a spinning load. A controller takes that out,
+    but a joint that coasts would drift by several radians, and strike stops that a real one does not reach.
+    """
+    mj, spec = model.mj, model.robot.spec
+    has_load = any(each.travel and each.travel.sway for each in spec.actuators)
+    if not has_load or spec.positional.any():
+        return int(mj.opt.integrator)
+    back_emf = np.abs(mj.actuator_biasprm[:, SPEED_TERM] * mj.actuator_gear[:, 0] ** 2).max()
+    damping_a_step = (mj.dof_damping + back_emf) * mj.dof_invweight0 * mj.opt.timestep
+    is_stable = damping_a_step.max() <= MOST_DAMPING_A_STEP
+    return int(mujoco.mjtIntegrator.mjINT_RK4 if is_stable else mj.opt.integrator)
 
 
 def require_known(names: Collection[str], known: Collection[str], key: str, kind: str) -> None:

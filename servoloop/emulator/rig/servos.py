@@ -6,7 +6,7 @@ import numpy as np
 from servoloop.core.arrays import Array, Mask
 from servoloop.emulator.preset import Preset
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import ModelParams
+from servoloop.sim.model_params import ModelParams
 from servoloop.sim.servos.dynamics import ServoDynamics
 from servoloop.sim.servos.figures import UNLIMITED, servo_figures
 

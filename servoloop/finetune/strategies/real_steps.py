@@ -51,7 +51,7 @@ class RealSteps:
         """Those that `--data` names."""
         training = self._state.training
         for steps in data_steps(self._earlier_logs, self._robot, imitates_policies=not training.collector.simulates):
-            training.note_real(steps.history)
+            training.policies.note_real(steps.history)
             yield replace(steps, episode=np.full_like(steps.episode, OF_AN_EARLIER_RUN))
 
     def take_new(self) -> Transitions | None:
@@ -67,7 +67,7 @@ class RealSteps:
         if not is_new.any():
             return None
         new = found[is_new]
-        self._state.training.note_real(new.history)
+        self._state.training.policies.note_real(new.history)
         return new
 
     def recent(self, seconds: float) -> Recording:

@@ -73,7 +73,7 @@ class FinetuneState:
     def export(self, weights: State | None = None) -> bytes:
         """The actor, or other weights for it, as a policy file under the next version."""
         self.version += 1
-        return self.training.export(weights or self.training.learner.actor.state_dict(), self.version).data
+        return self.training.policies.export(weights or self.training.learner.actor.state_dict(), self.version).data
 
     def publish_if_updated(self) -> None:
         """Write the actor as the run's candidate, for the robot to explore with."""
@@ -99,7 +99,7 @@ def _untrained(run: Run, settings: FinetuneSettings) -> Training:
         of_training = of_training.model_copy(update={"gamma": max(of_training.gamma, least_gamma)})
     training = Training(target, of_training, simulates=False)
     training.take_data(run)
-    write_atomically(run.policy, training.export(training.learner.actor.state_dict()).data)
+    write_atomically(run.policy, training.policies.export(training.learner.actor.state_dict()).data)
     return training
 
 

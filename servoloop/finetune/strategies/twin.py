@@ -10,13 +10,15 @@ import numpy as np
 import torch
 
 from servoloop.core.arrays import Array, Mask, State
+from servoloop.core.robot import Robot
 from servoloop.core.statistics import chance_of_so_few
-from servoloop.core.target import Target
 from servoloop.core.twin import Twin
 from servoloop.finetune.messages import RoundResult
 from servoloop.finetune.selection_file import SelectionFile
+from servoloop.finetune.strategies.aim import with_corrected_aim
 from servoloop.finetune.strategies.mixed_replay import REPLAYED_PHASES, MixedReplay
 from servoloop.finetune.strategies.real_steps import RealSteps
+from servoloop.finetune.strategies.realign import imitate, possible_teachers
 from servoloop.finetune.strategies.state import FinetuneState
 from servoloop.finetune.strategies.twin_fitter import TwinFitter
 from servoloop.finetune.strategies.twin_score import GATE_EPISODES, TwinScore
@@ -26,6 +28,7 @@ from servoloop.formats.twin import save_twin
 from servoloop.learn.algorithms.sac import Sac
 from servoloop.sim.evaluation import make_batch, play_episodes
 from servoloop.system.files import write_atomically
+from servoloop.system.progress import counted, stage
 
 REFILL_STEPS, REFILL_TICKS = 3_000, 100
 """Before training in a twin starts, replay must hold so many simulated steps, and so many from each robot."""
@@ -58,12 +61,11 @@ def real_share(floor: float, twin: Twin, surprises: int) -> float:
     return min(MAX_REAL_SHARE, floor + for_error + for_surprises)
 
 
-def _without_shoves(target: Target) -> Target:
+def _without_shoves(robot: Robot) -> Robot:
     """Training has them, but a forecast is of trials, in which nobody pushes the robot."""
-    assert target.robot, "only robots are fine-tuned"
-    spec = target.robot.spec
+    spec = robot.spec
     calm = spec.model_copy(update={"simulation": spec.simulation.model_copy(update={"shoves": {}})})
-    return replace(target, robot=replace(target.robot, spec=calm))
+    return replace(robot, spec=calm)
 
 
 class TwinStrategy:
@@ -131,7 +133,8 @@ class TwinStrategy:
 
         # Train in the twin.
         surprises = len(self._passed_sim_gate & failed_on_robot)
-        weights = self._train_best_actor(real_share(state.settings.real_share, twin, surprises))
+        realigned = self._realign(best, best_score, last_twin)
+        weights = self._train_best_actor(real_share(state.settings.real_share, twin, surprises), realigned)
         candidate = Policy(state.export(weights), "the candidate")
         score = self._score_for_forecast(candidate)
         note += f"; after training there a policy scores {score}"
@@ -151,9 +154,10 @@ class TwinStrategy:
         settings = self._sac.settings
         if not self.replay.real:
             share = 0.0
+        updates_per_step = self._state.settings.practice_updates_per_step or settings.updates_per_step
         left_over = 0.0
         for _ in range(0, steps, settings.envs):
-            updates, left_over = divmod(left_over + settings.envs * settings.updates_per_step, 1)
+            updates, left_over = divmod(left_over + settings.envs * updates_per_step, 1)
             self._sac.collect(meanwhile=partial(self.replay.update, share, int(updates)))
 
     def _simulate(self, twin: Twin, drop_simulated_steps: bool) -> None:
@@ -176,9 +180,30 @@ class TwinStrategy:
         """Whether these episodes are below the gate by more than chance."""
         return chance_of_so_few(int(successes.sum()), len(successes), self._state.settings.gate) < SURPRISING
 
-    def _train_best_actor(self, share: float) -> State:
-        """Train, evaluate now and then, and return the weights of the actor that scored best."""
-        sac, act = self._sac, self._state.training.act
+    @stage("allowing for the camera's offset")
+    def _realign(self, best: Policy, best_score: TwinScore, last_twin: Twin | None) -> TwinScore | None:
+        """If the best policy would do better with true positions, have the actor imitate that, and score it."""
+        state, teacher, to_beat = self._state, None, best_score
+        for each in possible_teachers(state.robot, best, last_twin):
+            seed = int(self._seeds.integers(2**31))
+            score = TwinScore(*each.play(GATE_EPISODES, seed, self._keep_alive), state.settings.gate)
+            if score.earns_more_than(to_beat):
+                teacher, to_beat = each, score
+        if teacher is None:
+            return None
+        imitate(self._sac, state.training.act, teacher, self._seeds, self._keep_alive)
+        return self._evaluate(state.training.act, GATE_EPISODES)
+
+    @stage("practising in the twin")
+    def _train_best_actor(self, share: float, top: TwinScore | None = None) -> State:
+        """Train, evaluate now and then, and return the weights of the actor that scored best.
+
+        `top` is the score of an actor that has just been realigned. It competes too, and may need no training.
+        """
+        sac = self._sac
+        weights: State = copy.deepcopy(sac.actor.state_dict())
+        if top and top.passes_gate:
+            return weights
         refill_steps = max(REFILL_STEPS, REFILL_TICKS * sac.settings.envs)
         while len(sac.q.replay) < min(refill_steps, sac.settings.replay_size // 2):
             sac.collect()
@@ -186,26 +211,31 @@ class TwinStrategy:
         checks, first_episodes = (
             (ANNEALED_CHECKS, GATE_EPISODES) if sac.settings.anneal_lr else (CHECKS, SCREENING_EPISODES)
         )
-        top: TwinScore | None = None
-        weights: State = {}
-        for check in range(1, checks * MAX_TRAINING_FACTOR + 1):
+        for check in counted(range(1, checks * MAX_TRAINING_FACTOR + 1), "round", checks):
             self._train_to_next_check(self._state.settings.practice_steps // checks, share)
+            newest = self._aimed_actor()
+            act = self._state.training.policies.acting(newest)
             score = self._evaluate(act, first_episodes)
             could_win = top is None or not top.passes_gate or score.returns.mean() > top.returns.mean()
             if first_episodes < GATE_EPISODES and score.may_pass_gate and could_win:
                 score = self._evaluate(act, GATE_EPISODES)
             if top is None or score.rank > top.rank:
-                top = score
-                weights = copy.deepcopy(sac.actor.state_dict())
+                top, weights = score, newest
             if check >= checks and top.passes_gate:
                 break
         return weights
+
+    def _aimed_actor(self) -> State:
+        """A copy of the actor's weights, with its aim corrected. Training goes on without that."""
+        state, seed = self._state, int(self._seeds.integers(2**31))
+        weights, act = copy.deepcopy(self._sac.actor.state_dict()), self._keeping_alive(state.training.act)
+        return with_corrected_aim(weights, act, _without_shoves(state.robot), seed, state.settings.threads)
 
     def _train_to_next_check(self, steps: int, share: float) -> None:
         sac = self._sac
         chunk = max(CHUNK_STEPS, CHUNK_TICKS * sac.settings.envs)
         with self._state.training.side_thread():
-            for done in range(0, steps, chunk):
+            for done in counted(range(0, steps, chunk)):
                 if sac.settings.anneal_lr:
                     lr_share = FIRST_LR_SHARE * (1 - done / steps)
                     sac.q.optimiser.lr, sac.actor_optimiser.lr = lr_share * sac.lr, lr_share * sac.actor_lr
@@ -219,11 +249,16 @@ class TwinStrategy:
             self._passed_sim_gate.add(policy.manifest.version)
         return score
 
+    @stage("scoring a policy")
     def _evaluate(self, act: Act, episodes: int) -> TwinScore:
+        settings, seed = self._state.settings, int(self._seeds.integers(2**31))
+        target = replace(self._state.training.target, robot=_without_shoves(self._state.robot))
+        env = make_batch(target, episodes, seed, threads=settings.threads)
+        return TwinScore(*play_episodes(env, self._keeping_alive(act)), settings.gate)
+
+    def _keeping_alive(self, act: Act) -> Act:
         def act_and_keep_alive(obs: Array) -> Array:
             self._keep_alive()
             return act(obs)
 
-        settings, seed = self._state.settings, int(self._seeds.integers(2**31))
-        env = make_batch(_without_shoves(self._state.training.target), episodes, seed, threads=settings.threads)
-        return TwinScore(*play_episodes(env, act_and_keep_alive), settings.gate)
+        return act_and_keep_alive

@@ -8,7 +8,7 @@ import numpy as np
 from servoloop.core.arrays import Mask
 from servoloop.core.robot import Robot
 from servoloop.formats.log import Log
-from servoloop.formats.transitions import Transitions, hold_steps
+from servoloop.formats.transitions import Transitions
 
 
 def data_steps(logs: Sequence[Log], robot: Robot, imitates_policies: bool) -> Iterator[Transitions]:
@@ -22,7 +22,7 @@ def data_steps(logs: Sequence[Log], robot: Robot, imitates_policies: bool) -> It
         return (part for log in logs for part in log.transitions(robot) if len(part.row))
 
     def teaches(part: Transitions) -> Mask:
-        return _is_in_a_success(part, hold_steps(robot.spec)) & (part.by_person | imitates_policies)
+        return _is_in_a_success(part, robot.spec.hold_steps) & (part.by_person | imitates_policies)
 
     tells_success = any(teaches(part).any() for part in parts())
     for part in parts():

@@ -1,17 +1,20 @@
 """Policy: an ONNX file with its manifest, checked as it loads."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import onnxruntime
 from pydantic import Field, ValidationError, model_validator
 
 from servoloop.core.arrays import Array
-from servoloop.core.errors import InputError
+from servoloop.core.errors import InputError, describe
 from servoloop.core.robot import Robot
 from servoloop.core.signature import PolicySignature
-from servoloop.core.target import TargetName
+from servoloop.core.spaces import Space
+from servoloop.core.target import Target, TargetName
 from servoloop.core.validation import Table
 from servoloop.formats.policy.probes import Probes
 from servoloop.formats.policy.ranges import observe_difference
@@ -24,8 +27,11 @@ EXAMPLE_TOLERANCE = 1e-3
 
 class Manifest(Table):
     format: Literal[1, 2, 3] = 1
-    """Format 2 is format 1 with `probes`, and format 3 has the ages of the readings in them."""
+    """Format 2 is format 1 with `probes`, and format 3 has the ages of the readings in them. A Gymnasium policy is
+    of format 3 if it has `env`, or spaces in its signature."""
     target: TargetName
+    env: dict[str, Any] = Field(default_factory=dict)
+    """The keyword arguments with which a Gymnasium environment was made."""
     version: int
     """Counts the policies within one fine-tuning run."""
     signature: PolicySignature = Field(alias="meaning")
@@ -35,10 +41,17 @@ class Manifest(Table):
     probes: Probes | None = None
 
     @model_validator(mode="after")
-    def _has_its_probes(self) -> Self:
-        if self.format != (self.probes.format if self.probes else 1):
-            raise ValueError("the probes do not go with the format")
+    def _fits_its_format(self) -> Self:
+        if self.format != format_for(self.signature, self.env, self.probes):
+            raise ValueError("the contents do not go with the format")
         return self
+
+
+def format_for(signature: PolicySignature, env: Mapping[str, Any], probes: Probes | None) -> Literal[1, 2, 3]:
+    """The lowest that holds all of this."""
+    if probes:
+        return probes.format
+    return 3 if env or signature.observation_space or signature.action_space else 1
 
 
 class Policy:
@@ -64,7 +77,8 @@ class Policy:
             raise InputError(f"{source} is damaged: it does not reproduce its own example actions.")
 
     @classmethod
-    def load(cls, path: Path) -> "Policy":
+    def load(cls, path: str | Path) -> "Policy":
+        path = Path(path)
         try:
             if path.stat().st_size > MAX_POLICY_BYTES:
                 raise InputError(f"{path} is larger than the limit of {MAX_POLICY_BYTES:,} bytes for a policy.")
@@ -91,7 +105,27 @@ class Policy:
         if difference:
             raise InputError(f"{self.source} does not fit this target: {difference}.")
 
+    def with_own_env(self, target: Target) -> Target:
+        """The target with the policy's keyword arguments, if it is the environment that they were given to."""
+        is_same = target.name.name.rpartition(":")[2] == self.manifest.target.name.rpartition(":")[2]
+        return replace(target, env=self.manifest.env) if is_same and not target.robot else target
+
+    def __call__(self, observation: Any) -> Any:
+        """From one observation, as the environment gives it, to one action, as its `step` takes it."""
+        signature = self.manifest.signature
+        observed = signature.observation_space or Space(kind="Box", shape=[len(signature.observations)])
+        try:
+            obs = observed.flatten([observation])
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"this is not an observation for {self.source}: {describe(error)}") from error
+        action = self.act(obs)[0]
+        if signature.action_space is None:
+            return action
+        # A bound that float32 cannot hold may have been passed in rounding.
+        return signature.action_space.unflatten_action(np.clip(action, signature.low, signature.high))
+
     def act(self, obs: Array) -> Array:
+        """From float32 [batch, n] flat observations to [batch, m] actions, or to [batch] for a single choice."""
         action: Array = self._session.run(["action"], {"obs": obs})[0]
         return action
 

@@ -14,7 +14,8 @@ from servoloop.core.plant import Plant, PlantFault
 from servoloop.core.spec import RobotSpec
 from servoloop.hardware.calibration.file import Sign, sign_of
 from servoloop.system.clock import Clock
-from servoloop.system.realtime import Ticker, no_collection
+from servoloop.system.garbage import no_collection
+from servoloop.system.realtime import Ticker
 
 DRIVE_SHARE = 0.4
 """The most of full drive that it uses."""

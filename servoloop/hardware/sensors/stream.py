@@ -12,8 +12,9 @@ from servoloop.core.errors import Fault, InputError
 from servoloop.core.spec import RobotSpec
 from servoloop.hardware.sensors.samples import Samples
 from servoloop.system.child import Child
-from servoloop.system.mailbox import Mailbox
-from servoloop.system.realtime import real_time_priority
+from servoloop.system.ipc.mailbox import Mailbox
+from servoloop.system.ipc.memory import memory_file
+from servoloop.system.realtime import drop_real_time_priority, real_time_priority
 
 PROCESS_MODULE = "servoloop.hardware.sensors.stream_process"
 UNBUFFERED = {"PYTHONUNBUFFERED": "1"}
@@ -39,7 +40,7 @@ class Stream:
         self._started_at = time.monotonic()
         self._names = [spec.sensor_names[index] for index in spec.sensors_on(name)]
         self._has_started = False
-        memory = os.memfd_create("samples")
+        memory = memory_file("samples")
         try:
             self._mailbox = Mailbox(memory)
             what_to_run = (file.absolute(), function, json.dumps(list(arguments)), json.dumps(self._names), str(memory))
@@ -88,8 +89,7 @@ class Stream:
 
 def _yield_to_the_loop(pid: int) -> None:
     """A process inherits real-time priority, and one that hogs a core with it would keep the loop off that core."""
-    with suppress(OSError):
-        os.sched_setscheduler(pid, os.SCHED_OTHER, os.sched_param(0))
+    drop_real_time_priority(pid)
     with real_time_priority() as loop_will_have_it, suppress(OSError):
         if not loop_will_have_it:  # Otherwise a niceness would only let a busy learner starve the sensor.
             os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)

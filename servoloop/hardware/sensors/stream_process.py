@@ -1,10 +1,7 @@
 """A Python device's own process: imports the user's file, and posts each yield of its generator for the loop."""
 
-import ctypes
 import importlib.util
 import json
-import os
-import signal
 import sys
 import time
 import traceback
@@ -14,13 +11,11 @@ from pathlib import Path
 from servoloop.core.errors import Fault, describe
 from servoloop.hardware.sensors.samples import Samples
 from servoloop.system.child import Parent, run_child
-from servoloop.system.mailbox import Mailbox
-
-PR_SET_PDEATHSIG = 1
+from servoloop.system.ipc.mailbox import Mailbox
 
 
 def stream(parent: Parent, file: str, function: str, arguments_json: str, names_json: str, memory: str) -> None:
-    _die_with(parent)
+    parent.die_with_it()  # No thread can end a generator that never lets go of the interpreter.
     path = Path(file)
     mailbox, samples = Mailbox(int(memory)), Samples.empty(json.loads(names_json))
     sys.argv = [file]  # A file that parses its command line at import must not see ours.
@@ -35,13 +30,6 @@ def stream(parent: Parent, file: str, function: str, arguments_json: str, names_
     except BaseException as error:  # The user's code may also call sys.exit.
         raise Fault(_explain(error, path)) from error
     raise Fault(f"{path}: `{function}` returned. It must go on yielding.")
-
-
-def _die_with(parent: Parent) -> None:
-    """Only the kernel can end a generator that blocks for ever, or never lets go of the interpreter."""
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    if not parent.is_alive:
-        os._exit(0)
 
 
 def _start(path: Path, function: str, arguments: list[str]) -> Iterator[object]:

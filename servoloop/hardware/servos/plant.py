@@ -7,12 +7,11 @@ import numpy as np
 
 from servoloop.core.arrays import Array
 from servoloop.core.errors import InputError
-from servoloop.core.guard.servo_effort import LeadLimiter, effort_limits
+from servoloop.core.guard.servo_effort import LeadLimiter
 from servoloop.core.plant import PlantFault, Readings
 from servoloop.core.spec import RobotSpec
-from servoloop.core.spec.actuator import LIGHT_GRIP
 from servoloop.hardware.calibration.file import Calibration
-from servoloop.hardware.servos.bus import PROTOCOLS, SLOW_ADAPTER_S, RegisterValues, ServoBus, read_wire_s
+from servoloop.hardware.servos.bus import PROTOCOLS, SLOW_ADAPTER_S, RegisterValues, ServoBus
 from servoloop.hardware.servos.dynamixel import WATCHDOG_UNIT_MS
 from servoloop.hardware.servos.health import HealthWatch
 from servoloop.hardware.servos.protocol import COUNTS
@@ -29,9 +28,10 @@ from servoloop.hardware.servos.survey import (
     survey,
     warnings,
 )
+from servoloop.hardware.servos.timing import require_speed
 from servoloop.hardware.servos.turns import is_multi_turn, stray_counts
-from servoloop.hardware.silence import READ_SHARE, Silence
-from servoloop.hardware.wire import BITS_PER_BYTE, LATENCY_FIX, Wire
+from servoloop.hardware.silence import Silence
+from servoloop.hardware.wire import Wire
 from servoloop.system.clock import Clock
 
 HOLD_SHARE = 0.5
@@ -65,7 +65,7 @@ class ServoPlant:
                 first, *others = found
                 raise InputError(f"{first} `doctor` lists {len(others)} more." if others else first)
             bus.measure_turnaround(self._ids)
-            self._require_speed()
+            require_speed(spec, bus, self._ids, clock)
         except PlantFault as error:
             raise InputError(str(error)) from error
         joints = (calibration or Calibration.neutral(spec)).servos(spec)
@@ -274,23 +274,6 @@ class ServoPlant:
         self._silence.heard()
         return states
 
-    def _require_speed(self) -> None:
-        """Refuse a bus on which not even the fastest of several reads fits in a tick."""
-        bus, spec, clock = self._bus, self._spec, self._clock
-        wire_s = bus.wire_s(len(self._ids))
-        allowed_s = READ_SHARE * spec.period_s
-        fastest_s = math.inf
-        for _ in range(2 * TRIES):
-            asked_at = clock.now()
-            bus.states(self._ids, asked_at + wire_s + 2 * SLOW_ADAPTER_S)
-            fastest_s = min(fastest_s, clock.now() - asked_at)
-            if fastest_s < allowed_s:
-                return
-        raise InputError(
-            f"reading the servos takes {fastest_s * 1000:.1f} ms, too long for {spec.rate_hz:g} Hz. "
-            + ("Raise the baud rate." if wire_s > fastest_s / 2 else LATENCY_FIX)
-        )
-
     def _require_healthy(self, states: dict[int, RegisterValues]) -> None:
         now_s = self._clock.now()
         self._heard_at |= dict.fromkeys(states, now_s)
@@ -310,22 +293,3 @@ class ServoPlant:
             ", ".join(self._names[servo] for servo in self._silent_ids) if only_some else f"the bus on {self._bus.name}"
         )
         return PlantFault(f"{who} went silent: a loose cable, lost power or a reboot. Torque may still be on")
-
-
-def stop_servos(spec: RobotSpec, wire: Wire, clock: Clock) -> bool:
-    """Stop servos that another process was driving, as the robot file says. Returns whether all confirmed it."""
-    bus = ServoBus(PROTOCOLS[spec.bus.kind], wire, clock, spec.bus.baud)
-    ids = [each.id or 0 for each in spec.actuators]
-    leads = dict.fromkeys(ids, 0)
-    for actuator, servo, limit in zip(spec.actuators, spec.assumed_servos, effort_limits(spec), strict=True):
-        if servo and actuator.blocked == "hold":  # There is no time to read its own trip.
-            leads[actuator.id or 0] = round(min(limit.sustained, LIGHT_GRIP * servo.full_lead) / servo.count_worth)
-    unconfirmed = release(bus, ids) if spec.bus.stop == "release" else hold(bus, leads)
-    return not unconfirmed
-
-
-def servo_tick_wire_s(spec: RobotSpec) -> float:
-    """How long one sync read, its replies and one sync write of goals keep the wire busy."""
-    protocol, baud, servos = PROTOCOLS[spec.bus.kind], spec.bus.baud, len(spec.actuators)
-    write = protocol.encode(protocol.sync_write("goal", dict.fromkeys(range(servos), 0)))
-    return read_wire_s(protocol, baud, servos) + BITS_PER_BYTE * len(write) / baud

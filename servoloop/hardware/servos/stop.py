@@ -2,9 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from servoloop.hardware.servos.bus import RegisterValues, ServoBus
+from servoloop.core.guard.servo_effort import effort_limits
+from servoloop.core.spec import RobotSpec
+from servoloop.core.spec.actuator import LIGHT_GRIP
+from servoloop.hardware.servos.bus import PROTOCOLS, RegisterValues, ServoBus
 from servoloop.hardware.servos.dynamixel import WATCHDOG_FIRED
 from servoloop.hardware.servos.protocol import COUNTS
+from servoloop.hardware.wire import Wire
+from servoloop.system.clock import Clock
 
 CONFIRM_S = 0.08
 TRY_S = 0.025
@@ -71,3 +76,15 @@ def _patience(bus: ServoBus, servos: int) -> tuple[float, float]:
     """How long one try may take, and the time at which to give up."""
     wire_s = bus.wire_s(servos)
     return TRY_S + wire_s, bus.clock.now() + CONFIRM_S + 2 * wire_s
+
+
+def stop_servos(spec: RobotSpec, wire: Wire, clock: Clock) -> bool:
+    """Stop servos that another process was driving, as the robot file says. Returns whether all confirmed it."""
+    bus = ServoBus(PROTOCOLS[spec.bus.kind], wire, clock, spec.bus.baud)
+    ids = [each.id or 0 for each in spec.actuators]
+    leads = dict.fromkeys(ids, 0)
+    for actuator, servo, limit in zip(spec.actuators, spec.assumed_servos, effort_limits(spec), strict=True):
+        if servo and actuator.blocked == "hold":  # There is no time to read its own trip.
+            leads[actuator.id or 0] = round(min(limit.sustained, LIGHT_GRIP * servo.full_lead) / servo.count_worth)
+    unconfirmed = release(bus, ids) if spec.bus.stop == "release" else hold(bus, leads)
+    return not unconfirmed

@@ -19,7 +19,7 @@ from servoloop.learn.algorithms.sac import Sac, SacSettings
 from servoloop.learn.algorithms.sac_with_data import SacWithData
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Learner
-from servoloop.learn.settings import BUDGETS, Settings
+from servoloop.learn.settings import BUDGETS, GYMNASIUM_EVAL_STEPS, Settings
 from servoloop.sim.evaluation import make_batch
 
 
@@ -60,12 +60,15 @@ def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[s
 
 def settings_from(target: Target, users: list[Layer]) -> Settings:
     """`users` are the user's own layers of settings, each with the name of its source. Later ones win."""
+    target = target.with_env(users)
     discrete = target.robot is None and bool(make_batch(target, 1, 0).signature.choices)
     general: list[Layer] = [("the defaults", {"algo": "ppo" if discrete else "sac"})]
     by_algorithm: dict[str, Layer] = {}
     if target.robot:
         train_layer, by_algorithm = _robot_layers(target.robot)
         general.append(train_layer)
+    elif not any("eval_episodes" in layer for _, layer in users):
+        general.append(("the defaults", {"eval_steps": GYMNASIUM_EVAL_STEPS}))
 
     source, name = next((source, layer["algo"]) for source, layer in reversed(general + users) if "algo" in layer)
     algorithm = find_algorithm(name, source)
@@ -73,13 +76,16 @@ def settings_from(target: Target, users: list[Layer]) -> Settings:
         raise InputError(f"{target.name.name} has an unsupported action space for sac: it is discrete. Use ppo.")
     _refuse_keys_of_other_algorithms(users, name, algorithm)
 
-    defaults: Layer = ("the defaults", algorithm.settings.for_robots if target.robot else {})
+    defaults: Layer = (
+        "the defaults",
+        algorithm.settings.for_robots if target.robot else algorithm.settings.for_gymnasium,
+    )
     specific = [layer for key, layer in by_algorithm.items() if find_algorithm(key, source) is algorithm]
     inherited = [defaults, *general, *specific]
     if any(key in layer for _, layer in users for key in (*BUDGETS, "max_steps")):
         # The user's budget replaces the robot's: `--seconds 600` must not end early at the robot's `steps`.
         inherited.append(("the defaults", dict.fromkeys(BUDGETS)))
-    settings = merge(algorithm.settings, [*inherited, *users])
+    settings = merge(algorithm.settings, [*inherited, *users, ("the settings", {"env": target.env})])
     _refuse_unused_keys(users, settings)
     if isinstance(settings, SacSettings) and (settings.data or settings.teacher) and not target.robot:
         raise InputError(f'--data and a teacher are for robots, and "{target.name.name}" is no robot.')

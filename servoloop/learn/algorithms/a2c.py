@@ -46,6 +46,7 @@ class A2c(OnPolicy):
         next_values = self.value.predict(rollout.next_obs)
         advantages, returns = advantages_and_targets(settings, rollout, values.numpy(force=True), next_values)
         targets = torch.as_tensor(returns).to(values)
+        self.monitor.note(rollout, values.numpy(force=True), next_values, advantages)
 
         policy_loss = policy_gradient_loss(settings, policy, rollout, advantages)
         entropy = policy.entropy().mean()

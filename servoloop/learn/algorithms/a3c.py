@@ -1,6 +1,6 @@
 """Asynchronous advantage actor-critic: worker processes each take a2c's step on shared weights, with no barrier.
 
-Each worker copies the shared weights, plays a short rollout, and differentiates on its own copy:
+Each worker copies the shared weights, plays a short rollout, and differentiates a2c's losses on its own copy:
 
     advantage   Âₜ = Σₖ (γλ)ᵏ δₜ₊ₖ, where δₜ = rₜ + γV(sₜ₊₁) − V(sₜ)
     actor loss  −log π(aₜ|sₜ)·Âₜ − β·H(π(·|sₜ))
@@ -9,6 +9,7 @@ Each worker copies the shared weights, plays a short rollout, and differentiates
 It applies those gradients to the shared weights, which other workers may have moved in the meantime.
 """
 
+import json
 import os
 import random
 import tempfile
@@ -21,13 +22,11 @@ from pydantic import Field, model_validator
 
 from servoloop.core.errors import Fault
 from servoloop.core.validation import Count, Threads
-from servoloop.learn.algorithms.a2c import A2cSettings
-from servoloop.learn.buffers.rollout import Rollout
+from servoloop.learn.algorithms.a2c import A2c, A2cSettings
 from servoloop.learn.collector import Collector
+from servoloop.learn.diagnostics import Diagnostics
 from servoloop.learn.learner import Metrics, WorkerLost
-from servoloop.learn.losses import advantages_and_targets, policy_gradient_loss, saturation_loss
 from servoloop.learn.machine import limit_threads
-from servoloop.learn.on_policy import OnPolicy
 from servoloop.learn.parallel.handover import hand_over, take_over
 from servoloop.learn.parallel.shared_parameters import SharedParameters
 from servoloop.learn.settings import Envs
@@ -35,6 +34,7 @@ from servoloop.system.child import Child, Parent
 from servoloop.system.signals import StopRequest
 
 POLL_EVERY_S = 0.02
+REPORT_EVERY_S = 0.25
 
 
 class A3cSettings(A2cSettings):
@@ -50,35 +50,17 @@ class A3cSettings(A2cSettings):
         return self
 
 
-class A3c(OnPolicy):
-    """Each worker has one, and calls `update`. In the parent, `advance` only watches the workers."""
+class A3c(A2c):
+    """Each worker has one, whose optimisers step the shared weights. In the parent, `advance` watches the workers."""
 
     settings: A3cSettings
 
     def __init__(self, settings: A3cSettings, collector: Collector) -> None:
-        super().__init__(settings, collector, settings.rollout_steps)
+        super().__init__(settings, collector)
         self._workers: list[Child] = []
         self._cores: set[int] = set()
-
-    def update(self, rollout: Rollout) -> Metrics:
-        """In a worker, the optimisers step the shared weights: see `work`."""
-        settings = self.settings
-        self.value.fit_level(rollout, self.obs_moments.count)
-
-        states = self.view.normalise(rollout.obs)  # [time, env, inputs]
-        policy, values = self.value.with_policy(states)
-        next_values = self.value.predict(rollout.next_obs)
-        advantages, returns = advantages_and_targets(settings, rollout, values.numpy(force=True), next_values)
-        targets = torch.as_tensor(returns).to(values)
-
-        policy_loss = policy_gradient_loss(settings, policy, rollout, advantages)
-        entropy = policy.entropy().mean()
-        actor_loss = policy_loss - settings.entropy * entropy + saturation_loss(policy)
-        value_loss = (values - targets).square().mean()
-        self.minimise(actor_loss, value_loss)
-
-        self.value.fit(states.flatten(0, 1), targets.flatten(), settings.value_steps)
-        return {"value_loss": value_loss.item(), "entropy": entropy.item()}
+        self._reported = Diagnostics()
+        """The newest from any worker."""
 
     def advance(self) -> Metrics:
         if not self._workers:
@@ -90,10 +72,15 @@ class A3c(OnPolicy):
         self.collector.steps = int(self._shared_parameters.steps.sum())
         try:
             for worker in self._workers:
+                for line in worker.hear():
+                    self._reported = Diagnostics(*json.loads(line))
                 worker.check()
         except Fault as fault:
             raise WorkerLost(f"{fault}. The checkpoint is whole: go on with --resume.") from fault
         return {}
+
+    def diagnose(self) -> Diagnostics:
+        return self._reported
 
     def close(self) -> None:
         while self._workers:
@@ -107,7 +94,7 @@ class A3c(OnPolicy):
             # The workers inherit it, so `threads` bounds them all. Which cores is left to chance, for other runs' sake.
             self._cores = os.sched_getaffinity(0)
             os.sched_setaffinity(0, random.sample(sorted(self._cores), min(settings.threads, len(self._cores))))
-        with tempfile.TemporaryDirectory() as folder:  # The mappings outlive the file.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # The mappings outlive the file.
             hand_over(self.collector.target, Path(folder))
             Path(folder, "steps").write_text(str(self.collector.steps))
             self._shared_parameters = SharedParameters(self, settings.workers, f"{folder}/parameters")
@@ -133,6 +120,7 @@ def work(parent: Parent, folder: str, settings_json: str, number: str) -> None:
     shared = SharedParameters(learner, settings.workers, f"{folder}/parameters")
     shared.redirect_optimisers()
     parent.ready()
+    report_at = 0.0
     # Once the budget is spent, the worker waits for the parent to end it.
     while parent.listen(0 if shared.steps.sum() < settings.step_budget else None) is not None:
         shared.pull()
@@ -142,4 +130,7 @@ def work(parent: Parent, folder: str, settings_json: str, number: str) -> None:
         learner.set_rates(int(shared.steps.sum()))
         learner.learn(learner.buffer.take())
         shared.push_scales()
+        if time.monotonic() >= report_at and learner.monitor.variances.added:
+            parent.say(json.dumps(learner.monitor.diagnose()))
+            report_at = time.monotonic() + REPORT_EVERY_S
         shared.steps[index] += settings.rollout_steps * settings.envs

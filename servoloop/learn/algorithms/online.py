@@ -24,6 +24,8 @@ from servoloop.core.validation import Count, NonNegative, Positive, Share
 from servoloop.learn import estimators
 from servoloop.learn.capture import Captured
 from servoloop.learn.collector import Collector
+from servoloop.learn.diagnostics import Diagnostics
+from servoloop.learn.diagnostics.transitions import TransitionMonitor
 from servoloop.learn.learner import Learner, Metrics
 from servoloop.learn.networks.actor import Actor, Sampler, value_network
 from servoloop.learn.networks.critic_view import CriticView
@@ -89,7 +91,8 @@ class EligibilityTrace(Saved):
 
 
 class Online(Learner):
-    saved = ("actor", "view", "critic", "traces", "obs_moments", "return_scale", "largest_error")
+    saved = ("actor", "view", "critic", "traces", "obs_moments", "return_scale", "largest_error", "monitor")
+    optional = ("monitor",)
 
     def __init__(self, settings: OnlineSettings, collector: Collector) -> None:
         self.settings = settings
@@ -106,6 +109,7 @@ class Online(Learner):
         self.obs_moments = RunningMoments(inputs)
         self.return_scale = ReturnScale(1, settings.gamma)
         self.largest_error = 0.0
+        self.monitor = TransitionMonitor(settings.gamma, len(self.traces["actor"].trace))
         self._sampler = Sampler(self.actor)
         self._critic_terms = Captured(self._values_and_gradient, self.actor.device)
         self._actor_terms = Captured(self._score_gradient, self.actor.device)
@@ -114,6 +118,9 @@ class Online(Learner):
         self.obs_moments.update(self.collector.obs)
         self.view.track(self.obs_moments)
         return self.play(magnify=True)
+
+    def diagnose(self) -> Diagnostics:
+        return self.monitor.diagnose()
 
     def restore(self, state: State) -> None:
         super().restore({"largest_error": 1.0} | state)  # A checkpoint that lacks it took δ at its own size.
@@ -133,7 +140,8 @@ class Online(Learner):
         """From one transition, with a batch axis of 1. `magnify` is for training, and too bold for a real robot."""
         settings = self.settings
         value, next_value, value_gradient = (each.numpy() for each in self._critic_terms(obs, step.next_obs))
-        reward = step.reward * self.return_scale.scale
+        scale = self.return_scale.scale
+        reward = step.reward * scale
         error = float(estimators.td_errors(reward, value, next_value, step.terminated, settings.gamma)[0])
         stepped_error = self._magnified(error) if magnify else error
 
@@ -149,6 +157,8 @@ class Online(Learner):
             discount_weight = settings.gamma**age if settings.discount_weighting else 1.0
             self.traces["actor"].accumulate(gradient.numpy() * discount_weight)
             self.traces["actor"].step(stepped_error, self.lr_share)
+            unscaled = (float(value[0]) / scale, float(next_value[0]) / scale, error / scale)
+            self.monitor.note(step, *unscaled, self.traces["actor"].trace)
 
         if step.ended[0]:
             for each in self.traces.values():

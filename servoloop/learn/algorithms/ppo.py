@@ -75,10 +75,12 @@ class Ppo(OnPolicy):
             old_policy = self.actor.policy(self.actor.normalise(obs))
             old_log_probs = old_policy.log_prob(torch.as_tensor(raw, device=old_policy.device)).cpu().numpy()
 
-        for _ in range(settings.epochs):
+        for epoch in range(settings.epochs):
             # Afresh for each pass, since V has moved.
             values, next_values = self._values_of(rollout.obs), self._values_of(rollout.next_obs)
             estimates, returns = advantages_and_targets(settings, rollout, values, next_values)
+            if epoch == 0:
+                self.monitor.note(rollout, values, next_values, estimates)
             targets = returns.astype(np.float32).ravel()
             unscaled = torch.tensor(estimates).float()
             shift, scale = standardiser(unscaled) if settings.standardise else (0.0, 1.0)

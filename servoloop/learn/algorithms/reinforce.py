@@ -59,8 +59,10 @@ class Reinforce(OnPolicy):
         next_values = self.value.predict(rollout.next_obs)
         advantages, returns = advantages_and_targets(settings, rollout, values.numpy(force=True), next_values)
         targets = torch.as_tensor(returns).to(values)
+        q_at = self.q.at if self.q and self.q.updates else None
+        self.monitor.note(rollout, values.numpy(force=True), next_values, advantages, q_at)
 
-        control_variate = self.q.at(policy, states) if self.q and self.q.updates else None
+        control_variate = q_at(policy, states) if q_at else None
         policy_loss = policy_gradient_loss(settings, policy, rollout, advantages, control_variate)
         entropy = policy.entropy().mean()
         actor_loss = policy_loss - settings.entropy * entropy + saturation_loss(policy)

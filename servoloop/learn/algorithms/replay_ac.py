@@ -19,7 +19,8 @@ from servoloop.core.validation import Count, NonNegative, Positive, Share, Whole
 from servoloop.learn.buffers.replay import Batch
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import Metrics
-from servoloop.learn.losses import fresh_action_loss, saturation_loss
+from servoloop.learn.losses import QFunction, fresh_action_loss, saturation_loss
+from servoloop.learn.networks.distributions import Distribution
 from servoloop.learn.off_policy import OffPolicy, OffPolicySettings
 from servoloop.learn.optimise import Adam
 from servoloop.learn.settings import Widths
@@ -62,6 +63,9 @@ class ReplayAc(OffPolicy):
                 metrics["entropy"] = entropy.item()
                 del actor_loss, entropy  # Q's step cannot be captured on a GPU while another graph holds its weights.
         return metrics
+
+    def measured_loss(self, policy: Distribution, q: QFunction) -> Tensor:
+        return fresh_action_loss(policy, q, self.settings.action_samples)
 
     def _critic_loss(
         self, obs: Tensor, action: Tensor, reward: Tensor, next_obs: Tensor, discount: Tensor, noise: Tensor

@@ -31,10 +31,13 @@ from servoloop.learn.buffers.replay import Batch
 from servoloop.learn.collector import Collector
 from servoloop.learn.imitation import Examples, default_noise, imitation_loss
 from servoloop.learn.learner import Metrics
+from servoloop.learn.losses import QFunction
+from servoloop.learn.networks.distributions import Distribution
 from servoloop.learn.off_policy import OffPolicy, OffPolicySettings
 from servoloop.learn.optimise import Adam
 from servoloop.learn.parallel.cores import side_by_side
 from servoloop.learn.settings import Layers, Widths
+from servoloop.system.progress import counted, stage
 
 MAX_LOG_ALPHA = 20.0
 IMITATION_LR = 2e-3
@@ -47,6 +50,8 @@ LEAST_IMITATION_WEIGHT = 1e-3
 class SacSettings(OffPolicySettings):
     for_robots: ClassVar[dict[str, Any]] = OffPolicySettings.for_robots | {"n_step": 3}
     """A robot's command comes late, and shows only after some steps."""
+    for_gymnasium: ClassVar[dict[str, Any]] = {"short_episodes": True}
+    """A robot's task says itself when an episode is lost, and where the next one starts."""
 
     actor_widths: Widths = Field(default_factory=lambda: [128, 128])
     critic_widths: Widths = Field(default_factory=lambda: [128, 128])
@@ -113,11 +118,12 @@ class Sac(OffPolicy):
             self.collector.signature, half_life, default_noise(robot.spec) if noise is None else noise
         )
 
+    @stage("imitating")
     def imitate(self, recorded: RecordedReplay) -> None:
         """Fit the actor alone to the steps to imitate, if there are any, at a rate that falls to zero."""
         updates = self.settings.imitation_updates if recorded.imitated else 0
         step = self.actor_optimiser.captured_step(lambda *examples: [imitation_loss(self.actor, *examples)])
-        for done in range(updates):
+        for done in counted(range(updates)):
             self.actor_optimiser.lr = IMITATION_LR * (1 - done / updates)
             step(*self._examples(recorded))
         self.actor_optimiser.lr = self.actor_lr
@@ -163,6 +169,9 @@ class Sac(OffPolicy):
             (metrics["critic_loss"],) = self._critic_step.descend(for_critics)
             self.q.update_targets(settings.tau)
         return metrics
+
+    def measured_loss(self, policy: Distribution, q: QFunction) -> Tensor:
+        return -q(policy.sample()).mean()
 
     @torch.no_grad()
     def _target(self, reward: Tensor, next_obs: Tensor, discount: Tensor, noise: Tensor) -> Tensor:

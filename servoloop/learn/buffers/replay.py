@@ -83,6 +83,13 @@ class Replay:
         rows = serials % self._capacity
         return self._columns["obs"][rows], self._columns["action"][rows], self._columns["next_obs"][rows]
 
+    def newest(self, rounds: int, streams: int) -> tuple[Array, Array, Mask, Mask]:
+        """The serial, reward, terminated and cut of the first streams' newest steps. Each is [time, stream]."""
+        count = min(rounds, len(self) // self._envs) * self._envs
+        serials = np.arange(self.added - count, self.added).reshape(-1, self._envs)[:, :streams]
+        rows = serials % self._capacity
+        return serials, self._columns["reward"][rows], self._columns["terminated"][rows], self._columns["cut"][rows]
+
     def sample(self, size: int, n: int, gamma: float, rng: np.random.Generator) -> Batch:
         """Each row sums up to `n` rewards, and stops short at a cut or at the newest step."""
         columns = self._columns

@@ -106,7 +106,7 @@ class _OnCpu:
         options.intra_op_num_threads = torch.get_num_threads()
         options.log_severity_level = 3  # Only errors.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._binding = self._session.io_binding()
         for bind, tensors in ((self._binding.bind_input, self._read), (self._binding.bind_output, self._written)):
             for name, tensor in tensors.items():

@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import onnx
 import torch
-from onnx import helper, numpy_helper
 from torch import Tensor
 
-from servoloop.export.graph import IR_VERSION, OPSET
+from servoloop.formats.policy import onnx_messages
 from servoloop.learn.capture.purity import NotCapturable, OperationWatcher, memory_of, require_pure, written_by
 from servoloop.learn.capture.translation import translate
 
@@ -17,28 +15,23 @@ CONSTANT = {"zeros", "ones_like", "zeros_like", "new_zeros", "new_ones", "scalar
 """Their results depend on no tensor's values."""
 
 
-def trace(function: Callable[[], Sequence[Tensor]]) -> tuple[onnx.ModelProto, dict[str, Tensor], dict[str, Tensor]]:
+def trace(function: Callable[[], Sequence[Tensor]]) -> tuple[bytes, dict[str, Tensor], dict[str, Tensor]]:
     """The graph, the tensors that it reads, and new ones for it to write, each under its name in the graph."""
     with _Tracer() as tracer, require_pure():
         results = function()
     written = {tracer.add("Identity", each): torch.empty(each.shape, dtype=each.dtype) for each in results}
     inputs, outputs = (
-        [helper.make_tensor_value_info(name, _kind(each), each.shape) for name, each in tensors.items()]
+        [onnx_messages.value_info(name, each.numpy().dtype, each.shape) for name, each in tensors.items()]
         for tensors in (tracer.read, written)
     )
-    graph = helper.make_graph(tracer.nodes, "captured", inputs, outputs, tracer.constants)
-    return (
-        helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)]),
-        tracer.read,
-        written,
-    )
+    return onnx_messages.model("captured", tracer.nodes, inputs, outputs, tracer.constants), tracer.read, written
 
 
 class _Tracer(OperationWatcher):  # type: ignore[no-untyped-call]
     def __init__(self) -> None:
         super().__init__()
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
+        self.nodes: list[bytes] = []
+        self.constants: list[bytes] = []
         self.read: dict[str, Tensor] = {}
         self._names: defaultdict[int, dict[Hashable, str]] = defaultdict(dict)
         """For each block of memory, the names of its views."""
@@ -68,12 +61,13 @@ class _Tracer(OperationWatcher):  # type: ignore[no-untyped-call]
         """Inputs are names, tensors, numbers or lists of integers. Returns the output's name, or a list of them."""
         given = [self._name(each) for each in inputs]
         names = [f"{operator}_{len(self.nodes)}_{index}" for index in range(outputs)]
-        self.nodes.append(helper.make_node(operator, given, names, **attributes))
+        self.nodes.append(onnx_messages.node(operator, given, names, **attributes))
         return names if outputs > 1 else names[0]
 
     def constant(self, value: Tensor) -> str:
-        self.constants.append(numpy_helper.from_array(value.numpy(), f"constant_{len(self.constants)}"))
-        return str(self.constants[-1].name)
+        name = f"constant_{len(self.constants)}"
+        self.constants.append(onnx_messages.tensor(name, value.numpy()))
+        return name
 
     def _name(self, value: Any) -> str:
         if isinstance(value, str):
@@ -94,7 +88,3 @@ class _Tracer(OperationWatcher):  # type: ignore[no-untyped-call]
 def _place(tensor: Tensor) -> Hashable:
     """Autograd hands tensors back in new objects, so they are known by their memory."""
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
-
-
-def _kind(tensor: Tensor) -> int:
-    return helper.np_dtype_to_tensor_dtype(tensor.numpy().dtype)

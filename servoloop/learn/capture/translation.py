@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
-from onnx import TensorProto
 from torch import Tensor
 
+from servoloop.formats.policy.onnx_messages import ELEMENT_TYPES
 from servoloop.learn.capture.purity import NotCapturable
 
 # fmt: off
@@ -19,6 +19,7 @@ SAME = {
 # fmt: on
 """The operations that ONNX has too, with the same inputs."""
 RESHAPES = {"view", "_unsafe_view", "squeeze", "unsqueeze"}
+FLOAT = ELEMENT_TYPES["float32"]
 
 
 class Graph(Protocol):
@@ -64,7 +65,7 @@ def translate(graph: Graph, name: str, result: Any, *args: Any, **options: Any) 
         case "argmax", x, axis:
             return add("ArgMax", x, axis=axis, keepdims=0)
         case "_to_copy", x if result.dtype == torch.float32:
-            return add("Cast", x, to=TensorProto.FLOAT)
+            return add("Cast", x, to=FLOAT)
         case "_log_softmax", x, axis, _:
             return add("LogSoftmax", x, axis=axis)
         case "_log_softmax_backward_data", grad, y, axis, _:
@@ -88,7 +89,7 @@ def translate(graph: Graph, name: str, result: Any, *args: Any, **options: Any) 
 
 def _as_float(graph: Graph, x: Any) -> Any:
     """Torch also does arithmetic with booleans and integers, where ONNX wants one type."""
-    return graph.add("Cast", x, to=TensorProto.FLOAT) if isinstance(x, Tensor) and not x.is_floating_point() else x
+    return graph.add("Cast", x, to=FLOAT) if isinstance(x, Tensor) and not x.is_floating_point() else x
 
 
 def _is_positive(graph: Graph, x: Tensor) -> Any:

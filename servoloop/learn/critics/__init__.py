@@ -1,1 +1,1 @@
-"""The critics with what fits them: V for the on-policy algorithms, and Q with its targets and replay."""
+"""The critics with what fits them: V for the on-policy algorithms or a fixed policy, and Q with its replay."""

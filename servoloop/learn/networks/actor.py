@@ -11,7 +11,7 @@ from servoloop.core.arrays import Array
 from servoloop.core.signature import PolicySignature
 from servoloop.export.graph import LOG_STD_RANGE, OBS_CLIP
 from servoloop.learn.capture import Captured
-from servoloop.learn.networks.distributions import Categorical, Distribution, Gaussian
+from servoloop.learn.networks.distributions import Categorical, ChoiceTable, Distribution, Gaussian, MultiCategorical
 from servoloop.learn.settings import Settings
 
 SPARSITY = 0.9
@@ -40,7 +40,7 @@ def hidden_layers(inputs: int, widths: Sequence[int], kind: str) -> nn.Sequentia
 
 
 class Actor(nn.Module):
-    """A Gaussian squashed by tanh, or a choice. It carries the normaliser, so that no export can leave that behind."""
+    """A Gaussian squashed by tanh, or choices. It carries the normaliser, so that no export can leave that behind."""
 
     obs_mean: Tensor
     obs_scale: Tensor
@@ -50,7 +50,8 @@ class Actor(nn.Module):
         self.register_buffer("obs_mean", torch.zeros(len(signature.observations)))
         self.register_buffer("obs_scale", torch.ones(len(signature.observations)))
         self.body = hidden_layers(len(signature.observations), settings.actor_widths, settings.layers)
-        self.head = nn.Linear(settings.actor_widths[-1], signature.choices or len(signature.actions))
+        self.head = nn.Linear(settings.actor_widths[-1], signature.actor_outputs)
+        self.choice_table = ChoiceTable(signature.choices) if isinstance(signature.choices, list) else None
         self.log_spread: nn.Linear | nn.Parameter | None = None
         """The log of the std, or None for discrete actions. Checkpoints and policy files store it by this name."""
         if settings.spread is None and not signature.choices:
@@ -74,6 +75,8 @@ class Actor(nn.Module):
     def greedy(self, obs: Array | Tensor) -> Tensor:
         """The deterministic action for raw observations."""
         output: Tensor = self.head(self.body(self.normalise(obs)))
+        if self.choice_table:
+            output = self.choice_table.to_rows(output)
         return output.argmax(-1) if self.log_spread is None else torch.tanh(output)
 
     def policy(self, normalised: Tensor) -> Distribution:
@@ -92,6 +95,8 @@ class Actor(nn.Module):
 
     def distribution(self, features: Tensor) -> Distribution:
         """The policy, from the output of `body`."""
+        if self.choice_table:
+            return MultiCategorical.of(self.head(features).float(), self.choice_table)
         if self.log_spread is None:
             return Categorical(self.head(features).float().log_softmax(-1))
         return self._gaussian(features, self.log_spread)

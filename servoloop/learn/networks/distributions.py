@@ -1,15 +1,18 @@
-"""What an actor says about its action. A `raw` action is an index, or the Gaussian's variable before the squash.
+"""What an actor says about its action. A `raw` action holds indices, or the Gaussian's variable before the squash.
 
 Noise is drawn apart, and on the CPU, so that the rest can be captured and a seed means the same on every device.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 LOG_SQRT_2PI = 0.5 * math.log(math.tau)
+NEVER = -1e9
+"""The score of a choice that does not exist. It is finite, so that zero times it is zero."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,59 @@ class Categorical:
 
     def encode(self, raw: Tensor) -> Tensor:
         return (raw.unsqueeze(-1) == torch.arange(self.log_probs.shape[-1], device=raw.device)).float()
+
+
+class ChoiceTable(nn.Module):
+    """Several discrete actions' scores lie end to end, as [..., total]. This sets them out with a row for each action,
+    as [..., actions, most choices], and back. Both ways are a matrix product, which can be captured."""
+
+    placing: Tensor
+    padding: Tensor
+
+    def __init__(self, choices: Sequence[int]) -> None:
+        super().__init__()
+        exists = torch.arange(max(choices)) < torch.tensor(choices).unsqueeze(1)
+        self.shape = exists.shape
+        self.action_of, self.index_of = exists.nonzero().T
+        """[total]: the row and the column of each score."""
+        cells = exists.flatten().nonzero()
+        self.register_buffer("placing", (cells == torch.arange(exists.numel())).float(), persistent=False)
+        self.register_buffer("padding", torch.where(exists, 0.0, NEVER), persistent=False)
+
+    def to_rows(self, scores: Tensor) -> Tensor:
+        return torch.unflatten(scores @ self.placing, -1, self.shape) + self.padding
+
+    def from_rows(self, rows: Tensor) -> Tensor:
+        return rows.flatten(-2) @ self.placing.t()
+
+
+@dataclass(frozen=True)
+class MultiCategorical(Categorical):
+    """Independent choices. `log_probs` is [..., total], with each action's end to end, and `raw` is [..., actions]."""
+
+    table: ChoiceTable
+
+    @classmethod
+    def of(cls, scores: Tensor, table: ChoiceTable) -> "MultiCategorical":
+        return cls(table.from_rows(table.to_rows(scores).log_softmax(-1)), table)
+
+    def sample_with(self, noise: Tensor) -> Tensor:
+        return self.table.to_rows(self.log_probs + noise).argmax(-1)
+
+    def every_action(self) -> Tensor:
+        """[total, ..., actions]: the likeliest choices, with one of them set to each of its values in turn.
+
+        All combinations would be too many. Q at these gives a control variate that is a sum over the actions.
+        """
+        likeliest = self.table.to_rows(self.log_probs).argmax(-1)
+        total = self.log_probs.shape[-1]
+        varied = likeliest.unsqueeze(-2).repeat_interleave(total, dim=-2)
+        varied[..., torch.arange(total), self.table.action_of] = self.table.index_of.to(self.device)
+        return varied.movedim(-2, 0)
+
+    def encode(self, raw: Tensor) -> Tensor:
+        one_hots = raw.unsqueeze(-1) == torch.arange(self.table.shape[1], device=raw.device)
+        return self.table.from_rows(one_hots.float())
 
 
 Distribution = Gaussian | Categorical

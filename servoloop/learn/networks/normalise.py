@@ -16,16 +16,19 @@ JITTER, JITTER_SHARE = 2e-6, 3e-6
 
 
 def flicker_scale(obs: Array, next_obs: Array) -> Array:
-    """A factor for each normalised observation: 1, but small for one that is mostly zero and flickers.
+    """A factor for each normalised observation: 1, but small for impacts: mostly zero, brief, and of many sizes.
 
-    Contact forces do. At unit variance their spikes drown the other inputs, and the critics fit them as noise. So they
-    start at FLICKER_SIZE, from which their weights can still grow. A flag that lasts, such as a goal's, keeps its size.
+    At unit variance the spikes of contact forces drown the other inputs, and the critics fit them as noise. So they
+    start at FLICKER_SIZE, from which their weights can still grow. An input that lasts keeps its size. So does one with
+    a single value besides zero, such as a switch or a part of a one-hot code: it was put there to mean something.
     """
     active = obs != 0
     active_share = active.mean(axis=0)
     still_active_share = (active & (next_obs != 0)).mean(axis=0)
-    flickers = (active_share < RARE_SHARE) & (still_active_share < LASTING_SHARE * active_share)
-    return np.where(flickers, FLICKER_SIZE * np.sqrt(active_share), 1.0)
+    is_rare = active_share < RARE_SHARE
+    is_brief = still_active_share < LASTING_SHARE * active_share
+    varies_in_size = obs.max(axis=0, where=active, initial=-np.inf) > obs.min(axis=0, where=active, initial=np.inf)
+    return np.where(is_rare & is_brief & varies_in_size, FLICKER_SIZE * np.sqrt(active_share), 1.0)
 
 
 class RunningMoments:

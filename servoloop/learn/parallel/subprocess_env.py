@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.format import open_memmap
 
-from servoloop.core.arrays import Array, State
+from servoloop.core.arrays import Array, Mask, State
 from servoloop.core.errors import InputError
 from servoloop.core.signature import PolicySignature
 from servoloop.core.target import Target
@@ -24,7 +24,7 @@ from servoloop.sim.evaluation import checked_step, make_batch
 from servoloop.system.child import POLL_S, Child, Parent, run_child
 from servoloop.system.signals import StopRequest
 
-STEP, SAVE, RESTORE = "step", "save", "restore"
+STEP, RESTART, SAVE, RESTORE = "step", "restart", "save", "restore"
 STEP_FIELDS = ("next_obs", "next_privileged", "reward", "terminated", "truncated", "success")
 
 
@@ -54,6 +54,10 @@ class SubprocessEnv:
         term_means = json.loads(self._request(STEP, meanwhile))
         parts: State = {name: self._shared[name].copy() for name in STEP_FIELDS}
         return StepResult(**parts, reward_terms={name: np.array([mean]) for name, mean in term_means.items()})
+
+    def restart(self, which: Mask) -> None:
+        self._shared["restart"] = which
+        self._request(RESTART)
 
     def state(self) -> State:
         self._request(SAVE)
@@ -85,13 +89,13 @@ def _serve(parent: Parent, handover: str, size: str, seed: str, threads: str) ->
     env = make_batch(take_over(Path(handover)), int(size), int(seed), practice=True, threads=int(threads))
     obs = (np.float32, env.obs.shape[1:])
     privileged = (np.float32, env.privileged.shape[1:])
-    actions = (np.int64,) if env.signature.choices else (np.float64, (len(env.signature.actions),))
-    flags = [(name, bool) for name in ("terminated", "truncated", "success")]
+    actions = (np.int64 if env.signature.choices else np.float64, env.signature.action_shape)
+    flags = [(name, bool) for name in ("terminated", "truncated", "success", "restart")]
     layout = [("obs", *obs), ("next_obs", *obs), ("actions", *actions), ("reward", np.float64), *flags]
     layout += [("privileged", *privileged), ("next_privileged", *privileged)]
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:  # Windows deletes no mapped file.
         folder = Path(name)
-        (folder / "signature").write_text(env.signature.model_dump_json())
+        (folder / "signature").write_text(env.signature.model_dump_json(), encoding="utf-8")
         shared = np.asarray(open_memmap(folder / "arrays", "w+", np.dtype(layout), (int(size),)))
         shared["obs"], shared["privileged"] = env.obs, env.privileged
         parent.ready(name)
@@ -104,6 +108,8 @@ def _serve(parent: Parent, handover: str, size: str, seed: str, threads: str) ->
                         if shared[part].size:
                             shared[part] = getattr(step, part)
                     term_means = {name: float(term.mean()) for name, term in step.reward_terms.items()}
+                elif request == RESTART:
+                    env.restart(shared["restart"].copy())
                 elif request == SAVE:
                     save_checkpoint(folder / "state", env.state())
                 else:

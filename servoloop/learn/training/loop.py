@@ -1,28 +1,19 @@
-"""The training loop that every algorithm shares: budgets, evaluation, the best policy and checkpoints."""
+"""The training loop that every algorithm shares: it learns until the budget is spent, and can be resumed."""
 
-import copy
-import json
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, fields
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from servoloop.core.arrays import Array, State
-from servoloop.core.errors import Fault, InputError, describe
-from servoloop.core.history import History
+from servoloop.core.errors import InputError, describe
 from servoloop.core.target import Target
-from servoloop.export import Exported, export_actor, read_weights
 from servoloop.formats.data.copies import data_logs
 from servoloop.formats.data.steps import data_steps
-from servoloop.formats.policy.file import Policy
-from servoloop.formats.policy.probes import Probes
-from servoloop.formats.policy.visits import Visits
 from servoloop.formats.run import Run
 from servoloop.formats.transitions import Transitions
 from servoloop.learn.algorithms import ALGORITHMS, make_learner
@@ -31,24 +22,17 @@ from servoloop.learn.algorithms.sac_with_data import SacWithData
 from servoloop.learn.collector import Collector
 from servoloop.learn.learner import WorkerLost
 from servoloop.learn.machine import limit_threads, require_device
-from servoloop.learn.networks.actor import Actor
 from servoloop.learn.parallel.cores import share_cores
-from servoloop.learn.saved import restore_module
 from servoloop.learn.settings import Settings
 from servoloop.learn.teacher import teach
 from servoloop.learn.training.checkpoint import load_checkpoint, save_checkpoint
-from servoloop.learn.training.probing import ProbeSource
-from servoloop.sim.evaluation import Score, score
-from servoloop.system.files import write_atomically
+from servoloop.learn.training.evaluations import Evaluations
+from servoloop.learn.training.metrics import append_line, drop_lines_after, metrics_line
+from servoloop.learn.training.policy_files import PolicyFiles, probes_of
 from servoloop.system.signals import StopRequest
 
-EVAL_SEED = 2**33
-"""Added to the run's seed, so that no evaluation repeats a training episode."""
 TEACHER_SEED = 2**32
-"""Likewise, for the episodes of a scripted teacher."""
-SOLVED_RATE = 0.99
-CONFIRMING_EPISODES = 4
-"""Success holds when it also shows in this many times the usual episodes, all new."""
+"""Added to the run's seed, so that a scripted teacher repeats no training episode."""
 
 
 class Training:
@@ -59,26 +43,16 @@ class Training:
         limit_threads(cores.torch_threads)
         torch.manual_seed(settings.seed)
         self.settings = settings
+        target = replace(target, env=settings.env)
         self.collector = Collector(
             target, settings, settings.seed, simulates, cores.simulates_apart, cores.physics_threads
         )
         self.learner = make_learner(settings, self.collector)
+        self.policies = PolicyFiles(self.learner, self.collector)
+        self.evaluations = Evaluations(settings, self.collector, self.policies)
         self.seconds = 0.0
-        self.solved = False
         self.listeners: list[Callable[[dict[str, Any]], None]] = []
         """Each is called with every line of the metrics."""
-        self.kept: State | None = None
-        """The actor in policy.onnx, with its score and all else that goes into that file."""
-        self.last: State | None = None
-        """The `steps` and the `score` of the newest evaluation."""
-        self._probe_source = ProbeSource(target.robot) if target.robot else None
-        # The best of the scheduled evaluations. The extra one at a stop may change `kept` but never this, so that a
-        # resumed run makes the same choices as one that was never stopped.
-        self._best: State | None = None
-        self._newest: State | None = None
-        self._next_eval = settings.eval_every
-        self._eval_s = 0.0
-        self._scored_steps = 0
         self._metrics: dict[str, float] = {}
 
     def run(self, run: Run, stop: StopRequest, show: Callable[["Training"], None]) -> None:
@@ -87,14 +61,15 @@ class Training:
         if not run.checkpoint.exists():
             save_checkpoint(run.checkpoint, self.state())
         self.take_data(run)
-        self._drop_later_metrics(run)
-        self._mend_policy_file(run)
+        logged = drop_lines_after(run, self.collector.steps)
+        self.evaluations.last = self.evaluations.last or logged  # An early checkpoint does not hold it.
+        self.policies.mend(run)
         saved_at = self.seconds
         lost = None
         try:
-            if isinstance(self.learner, SacWithData) and self.collector.simulates and not self.kept:
+            if isinstance(self.learner, SacWithData) and self.collector.simulates and not self.policies.kept:
                 self.seconds = time.monotonic() - started
-                self._scheduled_evaluation(run)  # Of the imitator, so that no worse policy is ever kept.
+                self._record(run, self.evaluations.scheduled())  # So that nothing worse than the imitator is kept.
                 save_checkpoint(run.checkpoint, self.state())
                 show(self)
             with self.side_thread():
@@ -102,8 +77,8 @@ class Training:
                     if self.settings.anneal_lr:
                         self.learner.lr_share = 1 - self.progress
                     self._metrics |= self.learner.advance()
-                    if self.collector.steps >= self._next_eval:
-                        self._scheduled_evaluation(run)
+                    if self.evaluations.is_due:
+                        self._record(run, self.evaluations.scheduled())
                     self.seconds = time.monotonic() - started
                     if self.seconds - saved_at >= self.settings.checkpoint_s:
                         save_checkpoint(run.checkpoint, self.state())
@@ -113,16 +88,10 @@ class Training:
             lost = error
         finally:
             self.learner.close()
-        just_evaluated = self.kept and self.last and self.last["steps"] == self.collector.steps
-        if not self.collector.simulates:
-            self._keep(run, self._snapshot({"score": {}, "steps": 0, "confirmed": False}))
-        elif not just_evaluated:
-            self._keep(run, _better(self._evaluate(run, may_solve=False), self._best))
-        if self.settings.anneal_lr and self.progress >= 1 and stop.number is None:
-            self._play_off(run)
+        self._choose_policy(run, was_stopped=stop.number is not None)
         self.seconds = time.monotonic() - started
         save_checkpoint(run.checkpoint, self.state())
-        self._mend_policy_file(run)
+        self.policies.mend(run)
         show(self)
         if lost:
             raise lost
@@ -151,8 +120,13 @@ class Training:
         settings = self.settings
         of_steps = self.collector.steps / settings.step_budget
         # The time for the last evaluation is set aside.
-        of_time = (self.seconds + self._eval_s) / settings.seconds if settings.seconds else 0.0
+        of_time = (self.seconds + self.evaluations.duration_s) / settings.seconds if settings.seconds else 0.0
         return min(1.0, max(of_steps, of_time))
+
+    @property
+    def has_levelled_off(self) -> bool:
+        """Whether a run with no budget has stopped improving."""
+        return self.evaluations.levelled_off and not self.settings.has_budget
 
     @property
     def target(self) -> Target:
@@ -160,43 +134,7 @@ class Training:
 
     def act(self, obs: Array) -> Array:
         """The current actor, without noise, in the target's units."""
-        return self._act(self.learner.actor, obs)
-
-    def note_real(self, histories: History) -> None:
-        """Give it histories from the robot's log, as `Transitions.history` has them. Later exports probe a sample."""
-        if self._probe_source:
-            self._probe_source.real.add(histories)
-
-    def export(self, weights: State, version: int = 0, probes: Probes | None = None) -> Exported:
-        """A policy file of these weights. Unless it is given `probes`, a robot's gets them from the real histories so
-        far, from the robot's ranges, and from where the policy goes in the simulator, if there is one."""
-        actor = self._actor_with(weights)
-        if probes is None and (source := self._probe_source):
-            simulated = [source.simulate(self.target, partial(self._act, actor))] if self.collector.simulates else []
-            probes = source.probes(*simulated)
-        return export_actor(actor, self.target.name, self.collector.signature, self.collector.seen, version, probes)
-
-    def export_evaluated(self, evaluated: State) -> Exported:
-        """The policy file of an evaluation such as `kept`: the same bytes, whenever it is made."""
-        if "seen" not in evaluated:  # An early checkpoint holds only the weights.
-            return self.export(evaluated["actor"])
-        actor = self._actor_with(evaluated["actor"])
-        signature = self.collector.signature
-        return export_actor(actor, self.target.name, signature, evaluated["seen"], probes=_probes_of(evaluated))
-
-    def holds_kept_policy(self, run: Run) -> bool:
-        """Whether the run's policy.onnx is whole, and is the kept actor for this target."""
-        try:
-            policy = Policy.load(run.policy)
-            policy.require_signature(self.collector.signature)
-        except InputError:
-            return False
-        if self.kept is None or policy.manifest.target != self.target.name:
-            return False
-        stored = read_weights(policy)
-        kept = self._actor_with(self.kept["actor"]).state_dict()
-        same_weights = all(name in stored and torch.equal(stored[name], value) for name, value in kept.items())
-        return same_weights and _probes_of(self.kept) in (None, policy.manifest.probes)
+        return self.policies.acting()(obs)
 
     def state(self) -> State:
         return {
@@ -208,11 +146,8 @@ class Training:
             "collector": self.collector.state(),
             "torch_rng": torch.get_rng_state(),
             "seconds": self.seconds,
-            "solved": self.solved,
-            "kept": self.kept,
-            "best": self._best,
-            "last": self.last,
-            "next_eval": self._next_eval,
+            "kept": self.policies.kept,
+            **self.evaluations.state(),
         }
 
     @classmethod
@@ -232,7 +167,7 @@ class Training:
             training = cls(target or run.target(), settings, state["simulates"])
             signature = training.collector.signature
             difference = signature.model_validate(state["meaning"]).difference(signature)
-            if not difference and training.target.robot and (probes := _probes_of(state["kept"])):
+            if not difference and training.target.robot and (probes := probes_of(state["kept"])):
                 difference = probes.difference(training.target.robot)
             if difference:
                 raise InputError(f"{run.checkpoint} no longer fits its target: {difference}.")
@@ -243,23 +178,11 @@ class Training:
             training.collector.restore(state["collector"])
             torch.set_rng_state(torch.as_tensor(state["torch_rng"]))
             training.seconds = state["seconds"]
-            training.solved = state["solved"]
-            training.kept = state["kept"]
-            training._best = state["best"]
-            training._next_eval = state["next_eval"]
-            training.last = state.get("last")
+            training.policies.kept = state["kept"]
+            training.evaluations.restore(state)
         except (KeyError, ValueError, RuntimeError) as error:
             raise InputError(f"{run.checkpoint} does not belong to this run: {describe(error)}") from error
         return training, state
-
-    def _actor_with(self, weights: State) -> Actor:
-        actor = copy.deepcopy(self.learner.actor).cpu()
-        restore_module(actor, weights)
-        return actor
-
-    @torch.no_grad()
-    def _act(self, actor: Actor, obs: Array) -> Array:
-        return self.collector.signature.from_unit(actor.greedy(obs).numpy(force=True))
 
     def _data(self, run: Run, settings: SacSettings) -> Iterator[Transitions]:
         robot = self.target.robot
@@ -270,103 +193,39 @@ class Training:
         else:
             parts = [teach(robot, settings.teacher, settings.teacher_episodes, TEACHER_SEED + settings.seed)]
         for steps in parts:
-            self.note_real(steps.history)
+            self.policies.note_real(steps.history)
             if not self.collector.simulates:
                 self.collector.note_real(steps.obs)
             yield steps
 
+    @property
+    def _rate_is_zero(self) -> bool:
+        return self.settings.anneal_lr and self.progress >= 1
+
     def _finished(self) -> bool:
         if isinstance(self.learner, SacWithData) and self.learner.settings.imitation_only:
             return True
-        return self.progress >= 1 or (self.solved and not (self.settings.steps or self.settings.seconds))
+        return self.progress >= 1 or self.has_levelled_off or (self.evaluations.solved and not self.settings.has_budget)
 
-    def _scheduled_evaluation(self, run: Run) -> None:
-        settings = self.settings
-        steps = self.collector.steps
-        budgeted = bool(settings.steps or settings.seconds)
-        self._scored_steps = 0
-        candidate = self._evaluate(run, may_solve=not budgeted)
-        gap_for_share = round(self._scored_steps / settings.eval_share) if budgeted else 0
-        self._next_eval = steps + max(settings.eval_every, steps // 10, gap_for_share)
-        self._best = _better(candidate, self._best)
-        self._keep(run, self._best)
-
-    def _evaluate(self, run: Run, may_solve: bool) -> State:
-        """Score the current actor, on the same episodes as every other."""
-        settings = self.settings
-        began = time.monotonic()
-        visits = Visits(self.target.robot) if self.target.robot else None
-        result = self._score(settings.eval_episodes, EVAL_SEED + settings.seed, visits)
-        self._eval_s = time.monotonic() - began
-        confirmed = False
-        if (result.success_rate or 0) >= SOLVED_RATE and may_solve:
-            episodes = CONFIRMING_EPISODES * settings.eval_episodes
-            confirmation = self._score(episodes, EVAL_SEED * 2 + self.collector.steps, visits)
-            confirmed = (confirmation.success_rate or 0) >= SOLVED_RATE
-            self.solved = confirmed
-        returns = self.collector.returns
-        line: dict[str, Any] = {
-            "steps": self.collector.steps,
-            "seconds": round(self.seconds, 3),
-            **asdict(result),
-            **self._metrics,
-            **{f"reward.{name}": mean for name, mean in self.collector.take_reward_terms().items()},
-        }
-        line["training_return"] = float(np.mean(returns)) if returns else None
-        _append(run, line)
+    def _record(self, run: Run, best: State) -> None:
+        """Log the evaluation that has just been made, and keep the `best` snapshot."""
+        assert self.evaluations.last
+        learning = self._metrics | self.learner.diagnose().finite()
+        line = metrics_line(self.evaluations.last, self.seconds, learning, self.collector)
+        append_line(run, line)
         for listener in self.listeners:
             listener(line)
-        self.last = {"score": asdict(result), "steps": self.collector.steps}
-        self._newest = self._snapshot(self.last | {"confirmed": confirmed}, visits)
-        return self._newest
+        self.policies.keep(run, best)
 
-    def _snapshot(self, evaluation: State, visits: Visits | None = None) -> State:
-        """The evaluation, with the current actor and all else that goes into its policy file."""
-        simulated = [visits.sample()] if visits else []
-        probes = self._probe_source.probes(*simulated) if self._probe_source else None
-        return evaluation | {
-            "actor": copy.deepcopy(self.learner.actor.state_dict()),
-            "seen": self.collector.seen.copy(),
-            "probes": probes and probes.model_dump(),
-        }
-
-    def _play_off(self, run: Run) -> None:
-        """With the rate at zero, the last actor is likely the best, and an earlier one's higher score may be luck.
-        So the two play more episodes, all new, and those alone decide."""
-        if self._newest is None or self.kept is None or self._newest is self.kept or self.kept["confirmed"]:
-            return
-        episodes, seed = CONFIRMING_EPISODES * self.settings.eval_episodes, EVAL_SEED * 3 + self.settings.seed
-
-        def rank(entry: State) -> tuple[float, float]:
-            act = partial(self._act, self._actor_with(entry["actor"]))
-            result = score(self.target, act, episodes, seed, threads=self.settings.threads)
-            return result.success_rate or 0.0, result.return_mean
-
-        self._keep(run, max(self._newest, self.kept, key=rank))
-
-    def _score(self, episodes: int, seed: int, visits: Visits | None) -> Score:
-        def act(obs: Array) -> Array:
-            self._scored_steps += len(obs)
-            return self.act(obs)
-
-        return score(self.target, act, episodes, seed, visits, self.settings.threads)
-
-    def _keep(self, run: Run, chosen: State) -> None:
-        if chosen is not self.kept:
-            write_atomically(run.policy, self.export_evaluated(chosen).data)
-            self.kept = chosen
-
-    def _mend_policy_file(self, run: Run) -> None:
-        if self.kept and not self.holds_kept_policy(run):
-            write_atomically(run.policy, self.export_evaluated(self.kept).data)
-
-    def _drop_later_metrics(self, run: Run) -> None:
-        """A run that was killed has metrics from after its checkpoint, and those steps are about to be taken again."""
-        earlier = [line for line in run.metric_lines() if line["steps"] <= self.collector.steps]
-        write_atomically(run.metrics, "".join(f"{json.dumps(line)}\n" for line in earlier).encode())
-        if earlier and not self.last:  # An early checkpoint does not hold it.
-            score = {each.name: earlier[-1].get(each.name) for each in fields(Score)}
-            self.last = {"score": score, "steps": earlier[-1]["steps"]}
+    def _choose_policy(self, run: Run, was_stopped: bool) -> None:
+        """When learning ends, the newest actor gets its chance to be kept."""
+        policies, last = self.policies, self.evaluations.last
+        if not self.collector.simulates:
+            policies.keep(run, policies.snapshot({"score": {}, "steps": 0, "confirmed": False}))
+        elif not (policies.kept and last and last["steps"] == self.collector.steps):
+            self._record(run, self.evaluations.at_stop())
+        if policies.kept and self.collector.simulates and self._finished() and not was_stopped:
+            policies.keep(run, self.evaluations.play_off(policies.kept, rate_is_zero=self._rate_is_zero))
 
 
 def _require_same_privileged(run: Run, stored: dict[str, str], current: dict[str, str]) -> None:
@@ -379,25 +238,3 @@ def _require_same_privileged(run: Run, stored: dict[str, str], current: dict[str
             f"{listed(stored)}, but the task has {listed(current)}. Change them back, or train anew. The run's policy "
             "is not affected."
         )
-
-
-def _probes_of(evaluated: State | None) -> Probes | None:
-    """There are none for a Gymnasium id, or in an early checkpoint."""
-    return Probes.model_validate(evaluated["probes"]) if evaluated and evaluated.get("probes") else None
-
-
-def _better(new: State, old: State | None) -> State:
-    """Success ranks before return, and the newer wins a tie."""
-
-    def rank(entry: State) -> tuple[bool, float, float]:
-        return entry["confirmed"], entry["score"]["success_rate"] or 0.0, entry["score"]["return_mean"]
-
-    return new if old is None or rank(new) >= rank(old) else old
-
-
-def _append(run: Run, line: dict[str, Any]) -> None:
-    try:
-        with run.metrics.open("a") as file:
-            file.write(json.dumps(line) + "\n")
-    except OSError as error:
-        raise Fault(f"cannot write {run.metrics}: {error.strerror}") from error

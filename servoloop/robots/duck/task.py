@@ -31,7 +31,7 @@ WALKER = Walker(
 )
 WITHIN_M_S, WITHIN_RAD_S = 0.04, 0.15
 """An episode is a success if the duck stays up, with its mean velocity this near to the goal."""
-AIM = (1.2, 1.25, 1.1)
+AIM = (1.12, 1.2, 1.0)
 """The reward asks for this many times the goal, since its other terms all favour a slower walk."""
 FALLEN_TILT = 0.7
 FALLEN_HEIGHT = 0.1
@@ -74,17 +74,19 @@ def reward(h: History) -> dict[str, Array]:
 
 
 def training_reward(h: History, sim: Simulated) -> dict[str, Array]:
-    tolerances = (WITHIN_M_S, WITHIN_M_S, WITHIN_RAD_S)
-    wanted = h.goal * AIM
-    misses = np.minimum(np.abs(WALKER.velocity(sim) - wanted) / tolerances, 5.0)
-    forward, left, turn = (np.abs(wanted) / tolerances - misses).T
+    tolerances = (WITHIN_M_S, WITHIN_M_S, WITHIN_RAD_S, WITHIN_RAD_S)
+    wanted = (h.goal * AIM)[:, [0, 1, 2, 2]]
+    velocities = np.column_stack([WALKER.velocity(sim), WALKER.mean_turn(h)])
+    misses = np.minimum(np.abs(velocities - wanted) / tolerances, 5.0)
+    forward, left, turn, mean_turn = (np.abs(wanted) / tolerances - misses).T
     placement = np.sum(WALKER.placement_misses(h, sim) ** 2, axis=2) / WALKER.step_height**2
     stillness = 1 - 2 * np.abs(WALKER.goal_offsets(h)).mean(axis=1) / MAX_OFFSET
     return reward(h) | {
         "alive": np.full(len(misses), 2.0),
         "forward": 0.7 * forward,
         "left": 0.75 * left,
-        "turn": 0.4 * turn,
+        "turn": 0.2 * turn,
+        "mean turn": 0.4 * mean_turn,
         "stepping": 1.8 * np.where(WALKER.should_step(h), WALKER.stepping(h, sim), 1.2 * stillness),
         "placement": 1.0 * np.mean(1 / (1 + placement), axis=1),
     }

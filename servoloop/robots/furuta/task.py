@@ -9,7 +9,7 @@ ARM_RANGE = 2.4
 MAX_VOLTS = 5.0
 UPRIGHT_WITHIN = 0.25
 NATURAL_FREQUENCY = 11  # Of the hanging pendulum, in rad/s.
-FAST_SWING = 12  # In rad/s. A pendulum this fast loses a third of its reward.
+FAST_SWING = 10  # In rad/s. A pendulum this fast loses half of its reward.
 
 # The reset's gains, in volts for each rad or rad/s. They suit late and worn rigs too, and light arms.
 ARM_STIFFNESS = 3.0
@@ -29,6 +29,8 @@ OBSERVATIONS = {
     "last_command": "V",
     "earlier_command": "V",
 }
+# In a mirror, all but the cosine changes its sign. Training uses that where robot.toml has `mirror = true`.
+MIRROR = {name: f"-{name}" for name in (*OBSERVATIONS, "motor") if name != "pendulum_cos"}
 
 
 def observe(h: History) -> Array:
@@ -46,11 +48,11 @@ def from_hanging(h: History) -> Array:
 def reward(h: History) -> Array:
     """Be up, with the arm near the centre, the pendulum slow and the command smooth."""
     up = from_hanging(h) / np.pi
-    centred = 1 - 0.3 * (h.value("arm") / ARM_RANGE) ** 2
-    slow = 0.5 + 0.5 * np.exp(-((h.speed("pendulum") / FAST_SWING) ** 2))
+    centred = 1 - 0.5 * (h.value("arm") / ARM_RANGE) ** 2
+    slow = 1 / (1 + (h.speed("pendulum") / FAST_SWING) ** 2)  # It never levels off, so slowing a spin always pays.
     command_change = h.command("motor") - h.command("motor", ago=1)
-    smooth = 1 - 0.05 * (command_change / MAX_VOLTS) ** 2
-    return np.asarray(up**2 * centred * slow * smooth)
+    smooth = 1 / (1 + 0.25 * (command_change / MAX_VOLTS) ** 2)  # A motor that chatters heats like a stalled one.
+    return np.asarray(up**3 * centred * slow * smooth)
 
 
 def ended(h: History) -> Mask:

@@ -19,7 +19,7 @@ ARM = KinematicChain(
     tip=(0.1044, 0, 0),  # Level with the fingertips, on the axis about which the hand rolls.
 )
 JOINTS = (*ARM.names, "gripper")
-PAN, WRIST, ROLL, JAW = (JOINTS.index(name) for name in ("shoulder_pan", "wrist_flex", "wrist_roll", "gripper"))
+PAN, WRIST, JAW = (JOINTS.index(name) for name in ("shoulder_pan", "wrist_flex", "gripper"))
 PLACING, PITCHING = slice(0, 4), slice(1, 4)  # The joints that place the hand, and those whose sum is its pitch.
 FIXED_TIP = (0.1044, 0, -0.0113)
 # Where the cube's centre should be as the jaws close. The fixed jaw then clears it at any yaw.

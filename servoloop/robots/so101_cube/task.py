@@ -30,6 +30,7 @@ MARGIN = 0.025  # A cube that has been pushed this far out of the area is still 
 RESTING, LIFTED = 0.015, 0.075  # Heights of the cube's centre.
 ALOFT = np.array([0.22, 0.0, 0.105])  # Where it is best held.
 HOME = np.array([0.0, -1.0, 0.7, 1.4, 0.0])  # From here the arm hides no part of the area.
+DEEPEST_GOAL = 0.01  # Under the table. A joint's zero may be off, and a servo needs some lead to move at all.
 MAX_STEP = 1.5 / 20  # A servo's max_speed, for one tick.
 FRESH_S, LOST_S = 0.3, 0.5  # Ages of the camera's reading.
 
@@ -133,15 +134,25 @@ def reward(h: History) -> dict[str, Array]:
     return {name: stage * gentle * tidy * off_table for name, stage in stages.items()}
 
 
+def grips_something_else(h: History) -> Mask:
+    """The jaws are blocked, and have been up for longer than the camera lags, and it sees the cube on the table."""
+    was_up = ARM.forward(read_values(h, ARM.names, ago=3)).point(MOUTH)[:, 2] > LIFTED
+    is_on_table = (h.age("cube_x") < 0.05) & (h.value("cube_z") < RESTING + 0.01)
+    return np.asarray(JAWS.grips(h) & was_up & is_on_table)
+
+
 def ended(h: History) -> Mask:
-    """The arm presses on the table or the cube, leaves the space over the area, or has knocked the cube away."""
+    """The arm presses on something, leaves the space over the area, has knocked the cube away, or lifts without it."""
     arm = arm_pose(h)
+    # The servos' goals run ahead of the arm, so they tell of a push on the table before it builds up.
+    dives = ARM.forward(read_commands(h, ARM.names)).point(FIXED_TIP)[:, 2] < -DEEPEST_GOAL
     pan, lift, elbow, wrist = strain(h, JOINTS[PLACING], ticks=3).T
     # The arm's weight strains the shoulder and the elbow the other way, and not the other two.
     presses = (np.maximum(lift, elbow) > 0.09) | (np.maximum(np.abs(pan), np.abs(wrist)) > 0.14)
     x, y, z = arm.tip.T
     strays = (x < 0.09) | (np.abs(y) > 0.2) | (z > 0.25) | (arm.joints[:, WRIST, 2] < 0.08)
-    return np.asarray(presses | strays | ~(is_within_reach(h, 2 * MARGIN) | JAWS.grips(h)))
+    is_lost = ~(is_within_reach(h, 2 * MARGIN) | JAWS.grips(h))
+    return np.asarray(dives | presses | strays | is_lost | grips_something_else(h))
 
 
 def on_target(h: History) -> Mask:

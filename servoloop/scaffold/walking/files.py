@@ -6,10 +6,13 @@ import re
 import tomllib
 from typing import Any
 
+from servoloop.core.spec.episode import LONGEST_HISTORY
 from servoloop.hardware.buses import bus_type
 from servoloop.robots import BUNDLED
-from servoloop.scaffold.completion import HINGE, joint_of
-from servoloop.scaffold.inference import Entry, encoder, servo_range
+from servoloop.scaffold.inference.ranges import servo_range
+from servoloop.scaffold.inference.robot import Entry
+from servoloop.scaffold.inference.sensors import encoder
+from servoloop.scaffold.joints import HINGE, joint_of
 from servoloop.scaffold.notes import Notes
 from servoloop.scaffold.templates import fill_template, quoted
 from servoloop.scaffold.walking.gait import BIPED
@@ -55,11 +58,13 @@ def _robot_tables(walker: WalkerModel, bus: str, duck: dict[str, Any], has_feedb
     servos = [_servo(walker, index, has_feedback) for index in range(model.nactuator)]
     sensors = [encoder(model.joint(each["name"]), each) for each in servos if has_feedback]
     sensors += [each for each in duck["sensors"] if each.get("device") == "imu"]
+    cycle_ticks = min(round(duck["rate_hz"] / walker.gait.clock_hz), LONGEST_HISTORY)
+    episode_comment = "Success is a matter of the whole episode's mean velocity. `history` is one cycle of the gait."
     servo_comment = "Servos. An action is a goal's offset from `pose`. Those outside the legs hardly move."
     return [
         ("[bus]", "", bus_table),
         ("[devices.imu]", "", duck["devices"]["imu"]),
-        ("[episode]", "Success is a matter of the whole episode's mean velocity.", duck["episode"]),
+        ("[episode]", episode_comment, duck["episode"] | {"history": cycle_ticks}),
         *(("[[sensors]]", "", each) for each in sensors),
         *(("[[actuators]]", "" if index else servo_comment, each) for index, each in enumerate(servos)),
         *_simulation_tables(walker, duck["simulation"], has_feedback),

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from servoloop.core.arrays import Array
-from servoloop.scaffold.completion import HINGE
+from servoloop.scaffold.joints import HINGE
 from servoloop.scaffold.walking.stance import FIRM, FREE, Limb
 
 GRAVITY = 9.81

@@ -8,8 +8,8 @@ import numpy as np
 
 from servoloop.core.arrays import Array
 from servoloop.core.errors import InputError
-from servoloop.scaffold.completion import HINGE, joint_of
 from servoloop.scaffold.floating import balls_of
+from servoloop.scaffold.joints import HINGE, joint_of
 
 LEVEL_SHARE = 0.2
 """Of a leg's length: how much higher than the lowest foot another may be."""

@@ -7,7 +7,14 @@ from contextlib import contextmanager
 import mujoco
 
 from servoloop.scaffold import completion
-from servoloop.scaffold.inference import speed_within
+from servoloop.scaffold.inference.ranges import speed_within
+from servoloop.scaffold.joints import (
+    is_servo,
+    joint_inertia,
+    joint_of,
+    load_on,
+    stated_effort,
+)
 from servoloop.scaffold.reading.model_import import ImportedModel
 from servoloop.scaffold.walking.gait import GRAVITY
 
@@ -33,7 +40,7 @@ def keep_one_actuator_to_a_joint(imported: ImportedModel) -> None:
         return
     kept = {}
     for index, actuator in enumerate(list(spec.actuators)):
-        joint = completion.joint_of(model, index)
+        joint = joint_of(model, index)
         if joint is None or joint.name in kept:
             imported.notes.add("left out, since a walker has one servo to a joint, and no other: {}.", actuator.name)
             spec.delete(actuator)
@@ -67,15 +74,15 @@ def make_servos(
     guessed = []
     for index, actuator in enumerate(imported.spec.actuators):
         completion.remove_gear_and_filter(imported, actuator, model.actuator(index))
-        if completion.is_servo(actuator):
+        if is_servo(actuator):
             continue
-        joint = completion.joint_of(model, index)
-        effort = completion.stated_effort(model, index)
+        joint = joint_of(model, index)
+        effort = stated_effort(model, index)
         if math.isinf(effort):
             effort = GUESSED_TORQUE_SHARE * _weight_times_leg(model, leg_m)
             imported.notes.add(completion.GUESSED_TORQUE, actuator.name)
-        free_inertia = completion.joint_inertia(model, joint).others_free
-        holding = leg_stiffness if joint.id in leg_joints else completion.load_on(model, joint) / completion.SAG
+        free_inertia = joint_inertia(model, joint).others_free
+        holding = leg_stiffness if joint.id in leg_joints else load_on(model, joint) / completion.SAG
         stiffness = max(holding, completion.SLOWEST_SERVO_RAD_S**2 * free_inertia)
         completion.set_to_servo(actuator, stiffness, damping=0.0, effort=effort)
         damping = max(DAMPING_S * stiffness, 2 * LEAST_DAMPING_RATIO * math.sqrt(stiffness * free_inertia))
@@ -135,7 +142,7 @@ def save(imported: ImportedModel, model: mujoco.MjModel, names: list[str]) -> No
 
 def are_small(model: mujoco.MjModel) -> bool:
     """Whether the robot could be built of hobby servos."""
-    efforts = [completion.stated_effort(model, index) for index in range(model.nactuator)]
+    efforts = [stated_effort(model, index) for index in range(model.nactuator)]
     return bool(model.body_mass.sum() < SMALL_ROBOT_KG and all(math.isinf(x) or x <= SMALL_SERVO_NM for x in efforts))
 
 

@@ -11,7 +11,12 @@ from servoloop.core.arrays import Array
 from servoloop.core.errors import InputError
 from servoloop.scaffold import completion
 from servoloop.scaffold.floating import add_floor, free_the_base, unused_name
-from servoloop.scaffold.inference import MOST_ACTUATORS, require_few_actuators
+from servoloop.scaffold.inference.actuators import MOST_ACTUATORS, require_few_actuators
+from servoloop.scaffold.joints import (
+    HINGE,
+    SLIDE,
+    joint_of,
+)
 from servoloop.scaffold.keyframes import pose_of, put_keyframes, qpos_of, start_keyframe, take_keyframes
 from servoloop.scaffold.reading.model_import import ImportedModel, fuse_fixed_links
 from servoloop.scaffold.reading.urdf import lock_joint
@@ -87,7 +92,7 @@ def make_walker(imported: ImportedModel) -> WalkerModel:
     model = spec.compile()
     stance, settled = _find_stance(imported, model, layout, soles, keyframe, guessed)
     limbs = [Limb(model, stance, leg, sole) for leg, sole in zip(layout.legs, soles, strict=True)]
-    driven = [completion.joint_of(model, index) for index in range(model.nactuator)]
+    driven = [joint_of(model, index) for index in range(model.nactuator)]
     angles = {joint.name: float(stance[joint.qposadr[0]]) for joint in driven}
     sag = {each.name: float((settled - stance)[each.qposadr[0]]) for each in driven if each.id in leg_joints}
     has_small_servos = servos.are_small(model)
@@ -168,7 +173,7 @@ def _within_limits(model: mujoco.MjModel) -> Array:
     """[nq]: the model's own pose, with each joint brought inside its range."""
     qpos = model.qpos0.copy()
     for joint in map(model.joint, range(model.njnt)):
-        if joint.limited[0] and joint.type[0] in (completion.HINGE, completion.SLIDE):
+        if joint.limited[0] and joint.type[0] in (HINGE, SLIDE):
             qpos[joint.qposadr[0]] = np.clip(qpos[joint.qposadr[0]], *joint.range)
     return np.asarray(qpos)
 
@@ -181,7 +186,7 @@ def _lock_surplus_joints(imported: ImportedModel, model: mujoco.MjModel, layout:
     leg_joints = {joint for leg in layout.legs for joint in leg.servos}
     require_few_actuators(len(leg_joints))
     in_tendons = model.wrap_objid[model.wrap_type == int(mujoco.mjtWrap.mjWRAP_JOINT)]
-    for joint in [completion.joint_of(model, index) for index in range(model.nactuator)]:
+    for joint in [joint_of(model, index) for index in range(model.nactuator)]:
         if joint.id not in leg_joints:
             spec.delete(spec.actuator(joint.name))
             position = float(layout.qpos[joint.qposadr[0]] - joint.qpos0[0])

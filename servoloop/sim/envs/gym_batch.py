@@ -1,108 +1,69 @@
-"""A Gymnasium id as a BatchEnv."""
+"""Gymnasium environments as a BatchEnv."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
 
 from servoloop.core.arrays import Array, Mask, State
-from servoloop.core.errors import InputError, describe
-from servoloop.core.signature import PolicySignature, Quantity
-from servoloop.core.validation import suggest
-from servoloop.robots import BUNDLED
+from servoloop.core.errors import Fault, InputError, ServoloopError, describe
+from servoloop.core.target import Target
 from servoloop.sim.envs.batch_env import StepResult, no_privileged
-
-DEFAULT_EPISODE_STEPS = 10_000
-"""The time limit for an environment that has none, without which an evaluation might never end."""
-
-
-def make_env(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
-    try:
-        env = gymnasium.make(env_id, disable_env_checker=True, **options)
-    except gymnasium.error.UnregisteredEnv as error:
-        hint = suggest(env_id, [*BUNDLED, *gymnasium.registry])
-        raise InputError(
-            f'"{env_id}" is not a robot folder, a bundled robot or a Gymnasium id. {hint if "?" in hint else ""}'
-        ) from error
-    except Exception as error:
-        raise InputError(
-            f'"{env_id}" is not a robot folder, and Gymnasium cannot make it: {describe(error)}'
-        ) from error
-    limited = env.spec and env.spec.max_episode_steps
-    return env if limited else gymnasium.wrappers.TimeLimit(env, DEFAULT_EPISODE_STEPS)
-
-
-def env_signature(env_id: str, env: gymnasium.Env[Any, Any]) -> PolicySignature:
-    observed, acted = env.observation_space, env.action_space
-    if not (isinstance(observed, Box) and len(observed.shape) == 1):
-        raise InputError(f"{env_id} has an unsupported observation space, {observed}. It must be a flat Box.")
-    if isinstance(acted, Discrete):
-        low, high, choices = [float(acted.start)], [float(acted.start + acted.n - 1)], int(acted.n)
-    elif (
-        isinstance(acted, Box)
-        and len(acted.shape) == 1
-        and np.issubdtype(acted.dtype, np.floating)
-        and acted.is_bounded()
-        and (acted.low < acted.high).all()
-    ):
-        low, high, choices = acted.low.tolist(), acted.high.tolist(), None
-    else:
-        raise InputError(
-            f"{env_id} has an unsupported action space, {acted}. It must be Discrete, or a flat, bounded Box of floats."
-        )
-    period_s = getattr(env.unwrapped, "dt", None)
-    return PolicySignature(
-        name=env_id.rpartition(":")[2],
-        rate_hz=1 / float(period_s) if period_s else None,
-        observations=[Quantity(name=f"obs_{index}", unit="") for index in range(observed.shape[0])],
-        actions=[Quantity(name=f"action_{index}", unit="") for index in range(len(low))],
-        low=low,
-        high=high,
-        choices=choices,
-        wiring={},
-        probe=[],
-    )
+from servoloop.sim.envs.gym_making import Env, explain, make_env
+from servoloop.sim.envs.gym_spaces import describe_spaces, env_signature
+from servoloop.system.notices import warn
 
 
 class GymBatch:
-    """An episode succeeds when it earns the environment's `reward_threshold`.
+    """An episode succeeds if its last `info["is_success"]` is true or, without that, if it earns the environment's
+    `reward_threshold`.
 
     The state of an environment is the seed of its episode and the actions since. Replaying them restores any
     environment that is deterministic given its seed, with no pickle and no knowledge of its insides.
     """
 
-    def __init__(self, env_id: str, size: int, seed: int) -> None:
-        self._envs = [make_env(env_id) for _ in range(size)]
-        first = self._envs[0]
-        self.signature = env_signature(env_id, first)
-        threshold = first.spec.reward_threshold if first.spec else None
+    def __init__(self, target: Target, size: int, seed: int, render_mode: str | None = None) -> None:
+        self._name = name = target.name.name
+        self.envs = [make_env(target, render_mode) for _ in range(size)]
+        if len({id(env.unwrapped) for env in self.envs}) < size:
+            raise InputError(f"{name} returns the same environment each time. It must make a new one at each call.")
+        first = self.envs[0]
+        self._observed, self._acted = describe_spaces(name, first)
+        self.signature = env_signature(_own_name(target, first), first, self._observed, self._acted)
+        spec = first.unwrapped.spec
+        threshold = spec.reward_threshold if spec else None
         self.judges_success = threshold is not None
+        """It also becomes true once an `info` has held `is_success`."""
+        self._has_warned = False
         self._threshold = np.inf if threshold is None else threshold
-        self._dtype = first.action_space.dtype
+        self._dtype = np.result_type(*(leaf.dtype for leaf in self._acted.leaves))
         self._rng = np.random.default_rng(seed)
         self._seeds = self._rng.integers(2**31, size=size)
         self._taken: list[list[Array]] = [[] for _ in range(size)]
         self._returns = np.zeros(size)
-        self.obs: Array = np.array([self._reset_one(index) for index in range(size)], dtype=np.float32)
+        try:
+            self.obs: Array = self._flattened([self._reset_one(index) for index in range(size)])
+        except Fault as fault:
+            raise InputError(str(fault)) from fault.__cause__
         self.privileged = no_privileged(size)
 
     def step(self, actions: Array) -> StepResult:
         results = [self._step_one(index, action) for index, action in enumerate(actions.astype(self._dtype))]
-        obs, rewards, terminations, truncations = zip(*results, strict=True)
+        obs, rewards, terminations, truncations, successes = zip(*results, strict=True)
         terminated = np.array(terminations, dtype=bool)
         truncated = np.array(truncations, dtype=bool) & ~terminated
-        success = (terminated | truncated) & (self._returns >= self._threshold)
-        step = StepResult(np.array(obs, dtype=np.float32), np.array(rewards), terminated, truncated, success)
+        step = StepResult(self._flattened(obs), np.array(rewards), terminated, truncated, np.array(successes))
         self.obs = step.next_obs
         self.restart(step.ended)
         return step
 
     def restart(self, which: Mask) -> None:
         self.obs = self.obs.copy()
-        for index in np.flatnonzero(which):
+        indices = np.flatnonzero(which).tolist()
+        for index in indices:
             self._seeds[index] = self._rng.integers(2**31)
-            self.obs[index] = self._reset_one(int(index))
+        if indices:
+            self.obs[indices] = self._flattened([self._reset_one(index) for index in indices])
 
     def state(self) -> State:
         taken = {str(index): np.array(actions, dtype=self._dtype) for index, actions in enumerate(self._taken)}
@@ -111,22 +72,62 @@ class GymBatch:
     def restore(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._seeds[...] = state["seeds"]
-        self.obs = self.obs.copy()
-        for index in range(len(self._envs)):
-            self.obs[index] = self._reset_one(index)
-            for action in np.asarray(state["taken"][str(index)]):
-                self.obs[index], _, terminated, truncated = self._step_one(index, action)
-                if terminated or truncated:  # Only an environment that ignores its seed ends early.
-                    self.obs[index] = self._reset_one(index)
-                    break
+        self.obs = self._flattened([self._replay(index, state["taken"][str(index)]) for index in range(len(self.envs))])
+
+    def _replay(self, index: int, actions: Array) -> Any:
+        obs = self._reset_one(index)
+        for action in np.asarray(actions):
+            obs, _, terminated, truncated, _ = self._step_one(index, action)
+            if terminated or truncated:  # Only an environment that ignores its seed ends early.
+                return self._reset_one(index)
+        return obs
 
     def _reset_one(self, index: int) -> Any:
         self._taken[index] = []
         self._returns[index] = 0.0
-        return self._envs[index].reset(seed=int(self._seeds[index]))[0]
+        try:
+            obs, _ = self.envs[index].reset(seed=int(self._seeds[index]))
+        except ServoloopError:
+            raise
+        except Exception as error:
+            raise Fault(f"{self._name} failed in `obs, info = reset(seed=...)`: {explain(error)}") from error
+        return obs
 
-    def _step_one(self, index: int, action: Array) -> tuple[Any, float, bool, bool]:
+    def _step_one(self, index: int, action: Array) -> tuple[Any, float, bool, bool, bool]:
+        """The observation, the reward, and whether the episode has terminated, been truncated and succeeded."""
         self._taken[index].append(action)
-        obs, reward, terminated, truncated, _ = self._envs[index].step(action.copy())
-        self._returns[index] += float(reward)
-        return obs, float(reward), terminated, truncated
+        try:
+            obs, reward, terminated, truncated, info = self.envs[index].step(self._acted.unflatten_action(action))
+            reward, verdict = float(reward), info.get("is_success") if info else None
+        except ServoloopError:
+            raise
+        except Exception as error:
+            call = "obs, reward, terminated, truncated, info = step(action)"
+            raise Fault(f"{self._name} failed in `{call}`: {explain(error)}") from error
+        self._returns[index] += reward
+        if verdict is None or not self._is_true_or_false(verdict):
+            verdict = self._returns[index] >= self._threshold
+        else:
+            self.judges_success = True
+        return obs, reward, terminated, truncated, bool((terminated or truncated) and verdict)
+
+    def _is_true_or_false(self, verdict: Any) -> bool:
+        is_either = np.size(verdict) == 1 and verdict in (False, True)
+        if not (is_either or self._has_warned):
+            self._has_warned = True
+            warn(f'{self._name} gives an info["is_success"] that is neither true nor false, so it is passed over.')
+        return is_either
+
+    def _flattened(self, observations: Sequence[Any]) -> Array:
+        try:
+            return self._observed.flatten(observations)
+        except (LookupError, TypeError, ValueError) as error:
+            raise Fault(f"{self._name} gave an observation that does not fit its space: {describe(error)}") from error
+
+
+def _own_name(target: Target, env: Env) -> str:
+    """Its id, or else its class. It says nothing of the function that made it, so a policy fits any that makes one."""
+    spec, given = env.unwrapped.spec, target.name.name.rpartition(":")[2]
+    if spec is None:
+        return type(env.unwrapped).__name__
+    return given if spec.id.rpartition("-v")[0] == given else spec.id  # An id may be given without its version.

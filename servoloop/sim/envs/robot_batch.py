@@ -49,6 +49,13 @@ class RobotBatch:
         self._episodes += int(which.sum())
         self._observe()
 
+    def hold_goal(self, goal: Array) -> None:
+        """From now on, and in every later episode."""
+        self._goal = self.stepper.history.goal[:] = goal
+        if self.plant.truth:
+            self.plant.truth.restart_means(np.ones(len(self.obs), dtype=bool))
+        self._observe()
+
     def advance(self, actions: Array) -> StepResult:
         """One tick of a policy's actions, with no restart after it."""
         applied = self.stepper.act(np.asarray(actions, dtype=np.float64))

@@ -9,9 +9,8 @@ from mujoco.batch import Batch
 from servoloop.core.arrays import Array, State
 from servoloop.core.errors import InputError
 from servoloop.sim.model import Model
-
-SLIDING = 0
-"""Of a geom's three coefficients of friction."""
+from servoloop.sim.model_params import ModelParams
+from servoloop.sim.parameters import SLIDING
 
 
 class Floor:
@@ -34,18 +33,19 @@ class Floor:
             mj.geom_sameframe[self._planes] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
 
     def attach(self, batch: Batch) -> None:
-        if self._ranges.floor_friction:
-            self._arrays["geom_friction"] = batch.expand("geom_friction")
-            if len(self._pairs):
-                self._arrays["pair_friction"] = batch.expand("pair_friction")
+        if self._ranges.floor_friction and len(self._pairs):
+            self._arrays["pair_friction"] = batch.expand("pair_friction")
         if self._ranges.slope:
             self._arrays["geom_quat"] = batch.expand("geom_quat")
 
-    def reset(self, ids: Array, poses: Array, rng: np.random.Generator) -> None:
-        """Draw new floors for the chosen robots, and tilt the free bodies of their [robot, nq] poses to match."""
+    def reset(self, ids: Array, params: ModelParams, poses: Array, rng: np.random.Generator) -> None:
+        """Draw new floors for the chosen robots, and tilt the free bodies of their [robot, nq] poses to match.
+
+        The friction goes into `params`, which has a row for each.
+        """
         if self._ranges.floor_friction:
             friction = rng.uniform(*self._ranges.floor_friction, len(ids))
-            self._arrays["geom_friction"][ids[:, None], self._planes, SLIDING] = friction[:, None]
+            params.geom_friction[:, self._planes, SLIDING] = friction[:, None]
             if len(self._pairs):  # A pair has one for each direction of sliding.
                 self._arrays["pair_friction"][ids[:, None], self._pairs, :2] = friction[:, None, None]
         if self._ranges.slope:

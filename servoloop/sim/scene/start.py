@@ -18,9 +18,12 @@ def sample_start_poses(model: Model, rng: np.random.Generator, practice: Mask) -
     return poses
 
 
-def sample_start_speeds(model: Model, rng: np.random.Generator, count: int) -> Array:
-    """[robot, nv] speeds from `simulation.start_speed`."""
-    speeds = np.zeros((count, model.mj.nv))
-    for joint, (one_end, other_end) in model.robot.spec.simulation.start_speed.items():
-        speeds[:, model.speed_index(joint)] = one_end + (other_end - one_end) * rng.random(count)
+def sample_start_speeds(model: Model, rng: np.random.Generator, practice: Mask) -> Array:
+    """[robot, nv] speeds from `simulation.start_speed`. Where `practice` is set, `practice_speed` overrides it."""
+    simulation = model.robot.spec.simulation
+    speeds = np.zeros((len(practice), model.mj.nv))
+    every_robot = np.ones_like(practice)
+    for robots, ranges in ((every_robot, simulation.start_speed), (practice, simulation.practice_speed)):
+        for joint, (one_end, other_end) in ranges.items():
+            speeds[robots, model.speed_index(joint)] = one_end + (other_end - one_end) * rng.random(robots.sum())
     return speeds

@@ -10,7 +10,7 @@ import numpy as np
 
 from servoloop.core.arrays import Array, Mask, State
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import ModelParams
+from servoloop.sim.model_params import ModelParams
 from servoloop.sim.servos.figures import UNLIMITED
 
 NEVER_REACHED = UNLIMITED / 1000

@@ -5,7 +5,7 @@ import numpy as np
 from servoloop.core.arrays import Array
 from servoloop.core.spec.servo_figures import MOST_LOAD_FRICTION
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import ModelParams
+from servoloop.sim.model_params import ModelParams
 from servoloop.sim.servos.figures import servo_figures
 
 DRAWN = ("volts", "goal_speed", "goal_acceleration", "load_friction", "backlash")

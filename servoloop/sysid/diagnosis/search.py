@@ -32,6 +32,7 @@ from servoloop.sysid.diagnosis.mistakes import (
     listed,
 )
 from servoloop.sysid.diagnosis.signals import Signals
+from servoloop.system.progress import counted, stage
 
 Score = Callable[[Recording, Twin], ChannelErrors]
 """The errors of a twin on a recording. It reads no more of the twin than its `values`."""
@@ -102,6 +103,7 @@ class Diagnosis:
     only: list[Mistake] | None = None
     """The guesses to try, in place of all that the recording suggests."""
 
+    @stage("checking that it explains the recording")
     def judge(self, recording: Recording, twin: Twin, quick_twin: Twin | None = None) -> Twin:
         """The twin, with `fits` and `cause` filled in. Give `quick_twin` if `refit` would find another than `twin`."""
         spec, signals = self.spec, Signals.of(self.spec, recording)
@@ -184,7 +186,7 @@ class Diagnosis:
                 gain -= FACTOR_PENALTY * max(0.0, math.log(mistake.factor))
             return gain + DECISIVE_GAIN * brings_servos_into_range(spec, fit.signals, mistake)
 
-        gains = {each: gain_of(each) for each in guesses}
+        gains = {each: gain_of(each) for each in counted(guesses)}
         for guess in sorted(gains, key=gains.__getitem__, reverse=True)[:REFINED_GUESSES]:
             if gains[guess] > PROMISING_GAIN / 2:
                 best, most = guess, gains.pop(guess)

@@ -7,7 +7,7 @@ import numpy as np
 from servoloop.core.robot import Robot
 from servoloop.formats.log_row import ACTING
 from servoloop.formats.recording import Recording
-from servoloop.formats.transitions import history_at, hold_steps
+from servoloop.formats.transitions import history_at
 from servoloop.sim.model import Model
 from servoloop.sim.parameters import twin_params
 from servoloop.sim.scene.truth import SimState
@@ -58,5 +58,5 @@ def estimate_episode(robot: Robot, recording: Recording, goal_count: int = 1) ->
             on_target_for = on_target_for + 1 if judged.on_target[0] else 0
             has_ended = has_ended or bool(judged.ended[0])
             estimates[-1].total_reward += float(judged.reward[0])
-            estimates[-1].success = on_target_for >= hold_steps(spec) and not has_ended
+            estimates[-1].success = on_target_for >= spec.hold_steps and not has_ended
     return estimates

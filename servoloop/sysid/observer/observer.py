@@ -14,7 +14,8 @@ from mujoco.batch import Batch
 
 from servoloop.core.arrays import Array, Mask
 from servoloop.sim.model import Model
-from servoloop.sim.parameters import LONGEST_EXTRA_LAG_S, ModelParams
+from servoloop.sim.model_params import ModelParams
+from servoloop.sim.parameters import LONGEST_EXTRA_LAG_S
 from servoloop.sim.physics import Physics
 from servoloop.sim.sensing import sensordata_index
 from servoloop.sysid.observer.tracks import Track

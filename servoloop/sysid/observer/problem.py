@@ -26,7 +26,9 @@ MOST_PARAMETERS = 60
 """Each costs one more simulated robot. A model with more is fitted in its main parameters only."""
 HEAVY_SHARE = 0.15
 BODY_KINDS = ("mass", "spread", "centre_x", "centre_y", "centre_z")
-MINOR_KINDS = ("spring", "damping", "torque_limit", "stiction", "stiction_speed")
+MINOR_KINDS = ("spring", "damping", "torque_limit", "stiction", "stiction_speed", "load_friction", "goal_acceleration")
+"""With friction that grows with the load, a stronger servo walks much like a weaker one without. A fit that has both
+takes that friction to make up for its coarse time step, and so gets every strength wrong."""
 
 
 def stretch_ticks(model: Model) -> int:

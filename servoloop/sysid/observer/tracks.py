@@ -39,6 +39,11 @@ def driven_unaided(spec: RobotSpec, recording: Recording) -> Mask:
     return ~np.isin(recording.column("phase"), left_out)
 
 
+def latest_rows(rows: Array, ticks: Array, every_tick: Array) -> Array:
+    """For each of `every_tick`, the last of `rows` at or before it. `ticks` is the recording's column."""
+    return np.asarray(rows[np.searchsorted(ticks[rows], every_tick, side="right") - 1])
+
+
 def find_tracks(spec: RobotSpec, recording: Recording) -> list[Track]:
     """Each stretch in which the robot was driven, and left to itself."""
     is_driven = driven_unaided(spec, recording)
@@ -59,7 +64,7 @@ def find_tracks(spec: RobotSpec, recording: Recording) -> list[Track]:
     tracks = []
     for stretch in np.split(rows, np.flatnonzero(~follows_on) + 1):
         every_tick = np.arange(ticks[stretch[0]], ticks[stretch[-1]] + 1)
-        filled = stretch[np.searchsorted(ticks[stretch], every_tick, side="right") - 1]
+        filled = latest_rows(stretch, ticks, every_tick)
         was_read = ticks[filled] == every_tick
         is_new = was_read[:, None] & (ages[filled] < spec.period_s) & np.isfinite(values[filled])
         tracks.append(Track(filled, commands[filled], np.nan_to_num(values[filled]), ages[filled], is_new))

@@ -15,6 +15,7 @@ import numpy as np
 
 from servoloop.core.arrays import Array, Mask
 from servoloop.sysid.solver.problem import FitProblem
+from servoloop.system.progress import counted
 
 CONVERGED = 0.01
 """A fit ends when an iteration lowers the cost by less than this share."""
@@ -80,7 +81,7 @@ class GaussNewton:
         """Iterate until the cost stops falling. `working` is called before each iteration."""
         difference_steps = self.problem.difference_steps
         self._shows[:] = True
-        for iteration in range(iterations):
+        for iteration in counted(range(iterations), "iteration"):
             working()
             self._noise = self._estimate_noise()
             self._differentiate(difference_steps[min(iteration, len(difference_steps) - 1)])

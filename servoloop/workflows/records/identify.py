@@ -18,11 +18,13 @@ from servoloop.sysid.fit import identify
 from servoloop.sysid.prediction import prediction_errors
 from servoloop.sysid.whole_episodes import simulate_episodes, simulated_rows
 from servoloop.system.files import replacing, require_new, require_writable
+from servoloop.system.progress import showing_progress, stage
 
 NEWEST_STEPS = 100_000
 HORIZONS_S = {"200ms": 0.2, "1s": 1.0}
 
 
+@showing_progress()
 def run_identify(folder: Path, test: str | Path | None = None, csv_file: str | Path | None = None) -> dict[str, Any]:
     if csv_file is not None and test is None:
         raise InputError("--csv holds the twin's simulation of another run. Name that run with --test.")
@@ -96,6 +98,7 @@ def _identity(spec: RobotSpec) -> dict[str, str]:
     }
 
 
+@stage("testing the twin")
 def _scores(model: Model, twin: Twin, recording: Recording) -> dict[str, Any]:
     """Root mean square errors. One is None if no unbroken stretch is as long as its horizon."""
     spec = model.robot.spec
@@ -110,6 +113,7 @@ def _scores(model: Model, twin: Twin, recording: Recording) -> dict[str, Any]:
     return {"test": overall, "test_by_sensor": rows}
 
 
+@stage("simulating the test's episodes")
 def _write_episodes(path: Path, model: Model, twin: Twin, recording: Recording) -> None:
     with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)

@@ -20,14 +20,18 @@ from servoloop.datasets.steps import ImportedEpisode, complete
 from servoloop.datasets.units import in_si_units
 from servoloop.formats.log_row import columns
 from servoloop.formats.log_writer import LogWriter
-from servoloop.formats.run import LOG_FILE, Run, new_folder
+from servoloop.formats.run import LOG_FILE, Run
 from servoloop.robots import find_robot, find_target
 from servoloop.system.notices import warn
+from servoloop.system.progress import counted, showing_progress, stage
+from servoloop.workflows.out_folder import new_folder
 
 NOTED_SHARE = 0.05
 """Of the steps. If more than this are beyond an actuator's limit, the user is told."""
 
 
+@showing_progress()
+@stage("importing")
 def run_import(
     name: str | Path,
     sources: Sequence[str | Path],
@@ -48,14 +52,17 @@ def run_import(
 
     read: list[SourceEpisode] = []
     found_units = []
-    for path in paths:
+    for path in counted(paths, "reading source"):
         if path.is_dir():
             dataset = read_lerobot(path, robot, calibration_file, stated_units, wanted)
             read += dataset.episodes
             found_units.append(str(dataset.units))
         else:
             read.append(read_csv(path, robot))
-    episodes = [complete(resample(in_si_units(each, robot), robot.spec), robot, each.success) for each in read]
+    episodes = [
+        complete(resample(in_si_units(each, robot), robot.spec), robot, each.success)
+        for each in counted(read, "converting episode")
+    ]
 
     settings = {"sources": [str(each) for each in sources], **options}
     run = Run.create(new_folder(out, "import"), "import", target, settings, partial(_write_log, episodes, robot))
@@ -89,7 +96,7 @@ def _parse_episodes(text: str) -> list[range]:
 def _write_log(episodes: Sequence[ImportedEpisode], robot: Robot, folder: Path) -> None:
     writer = LogWriter(folder / LOG_FILE, columns(robot))
     try:
-        for number, episode in enumerate(episodes, 1):
+        for number, episode in enumerate(counted(episodes, "writing episode"), 1):
             writer.append([row.cells() for row in episode.rows(robot.spec, number)])
     finally:
         writer.close()

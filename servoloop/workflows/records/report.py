@@ -7,6 +7,7 @@ from typing import Any
 from servoloop.formats.run import RECORD_FILE, Run
 from servoloop.report.page import build_page
 from servoloop.system.files import require_new, write_atomically
+from servoloop.system.progress import showing_progress, stage
 
 
 def run_report(folders: Sequence[str | Path], out: Path) -> dict[str, Any]:
@@ -16,6 +17,8 @@ def run_report(folders: Sequence[str | Path], out: Path) -> dict[str, Any]:
     return {"report": str(out)}
 
 
+@showing_progress()
+@stage("making the report")
 def page_of(runs: Sequence[Run]) -> str:
     """A sweep brings its trials."""
     records = (record for run in runs for record in sorted(run.trials.glob(f"*/{RECORD_FILE}")))

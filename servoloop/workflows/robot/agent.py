@@ -19,7 +19,8 @@ from servoloop.core.errors import InputError, ServoloopError
 from servoloop.core.robot import Robot
 from servoloop.core.target import Target, TargetName
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.run import Run, new_folder
+from servoloop.formats.run import Run
+from servoloop.workflows.out_folder import new_folder
 from servoloop.workflows.session.control import take_control
 from servoloop.workflows.session.outcome import SessionProgress
 from servoloop.workflows.session.port import connect
@@ -90,8 +91,11 @@ def _serve(stream: MessageStream, opening: dict[str, Any], folder: Path) -> None
         while True:
             driver.wait_disarmed(until=lambda: bool(orders))
             order = orders.popleft()
-            policy = Policy(base64.b64decode(order["policy"]), "the policy that was sent")
-            policy.require(robot)
+            if "policy" in order:  # It comes before the first episode, and again only if it changes.
+                policy = Policy(base64.b64decode(order["policy"]), "the policy that was sent")
+                policy.require(robot)
+                stream.send(loaded=True)
+                continue
             episode, armed_s = driver.play(policy, Play.model_validate(order["play"]))
             stream.send(played=[asdict(episode) if episode else None, armed_s], timing=session.progress.timing())
 

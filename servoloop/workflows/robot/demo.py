@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from servoloop import workflows
-from servoloop.formats.run import new_folder
+from servoloop.workflows.out_folder import new_folder
 
 WORN, WORN_OUT = "emulator:worn", "emulator:worn-out"
 SCORE = ("return_mean", "return_std", "success_rate", "success_rate_interval")

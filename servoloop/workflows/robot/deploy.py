@@ -24,12 +24,14 @@ from servoloop.core.spec import MAX_RATE_HZ
 from servoloop.core.validation import Count, Positive, Table, merge, user_layers
 from servoloop.formats.episodes import Episode, summarise_unaided
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.run import Run, new_folder
+from servoloop.formats.run import Run
 from servoloop.system.files import write_atomically
+from servoloop.workflows.out_folder import new_folder
 from servoloop.workflows.robot.finetune import run_finetune
 from servoloop.workflows.robot.finetune_inputs import FinetuneInputs, check_inputs
 from servoloop.workflows.session.control import take_control, take_remote_control
 from servoloop.workflows.session.leader import check_leader_options, connect_with_leader, open_desk
+from servoloop.workflows.session.mirror import open_mirror, require_mirror
 from servoloop.workflows.session.outcome import SessionProgress
 from servoloop.workflows.session.port import Connection, confirm
 from servoloop.workflows.session.port_names import is_emulator, port_setting
@@ -48,6 +50,7 @@ class DeploySettings(Table):
     rate: Annotated[float, Field(ge=1, le=MAX_RATE_HZ)] | None = None
     random_goals: bool = False
     gamepad: str | None = None
+    view: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def run_deploy(
     if settings.learn:
         inputs = _learning_inputs(path, settings, given, out)
         plan = plan_deploy(inputs.robot, settings, goal, connection)
-        return run_finetune(inputs, connection, plan.episodes, plan.seconds, plan.goal)
+        return run_finetune(inputs, connection, plan.episodes, plan.seconds, plan.goal, settings.view)
     if connection.via is not None and settings.shadow:
         raise InputError("--shadow does not go with --via. Run it on the robot's computer.")
     policy, target, robot = load_for_robot(path, given)
@@ -100,6 +103,8 @@ def run_deploy(
         run = Run.create(folder, "deploy", target, recorded)
         write_atomically(run.policy, policy.data)
         recorder = record_into(session, run, is_new=True)
+        if settings.view:
+            open_mirror(session, recorder)
 
         driver: LocalDriver | RemoteDriver
         if port:
@@ -133,6 +138,8 @@ def plan_deploy(
         raise InputError(f"{asked[0]} and {asked[1]} each say where the goal comes from. Give one.")
     if settings.gamepad:
         _require_gamepad(robot, settings)
+    if settings.view:
+        require_mirror(robot)
     held = None if goal is None else checked_goal(robot, goal).tolist()
 
     can_be_steered = bool(robot.task.goal_limits) and not (held is not None or settings.random_goals or settings.learn)

@@ -23,6 +23,7 @@ from servoloop.system.files import write_atomically
 from servoloop.workflows.robot.finetune_inputs import FinetuneInputs
 from servoloop.workflows.session.control import take_control, take_remote_control
 from servoloop.workflows.session.leader import check_leader_options, connect_with_leader, open_desk
+from servoloop.workflows.session.mirror import open_mirror
 from servoloop.workflows.session.outcome import SessionProgress
 from servoloop.workflows.session.port import Connection, confirm
 from servoloop.workflows.session.recording import RunRecorder, record_into
@@ -41,6 +42,7 @@ def run_finetune(
     episodes: float | None = None,
     seconds: float = math.inf,
     goal: list[float] | None = None,
+    view: bool = False,
 ) -> dict[str, Any]:
     """With `episodes`, the robot works for that many, or for `seconds`, instead of stopping at a proven policy."""
     robot, settings, via = inputs.robot, inputs.settings, connection.via
@@ -51,6 +53,8 @@ def run_finetune(
         port, leader = connect_with_leader(session, connection) if via is None else (None, None)
         run = inputs.resumed or Run.create(inputs.folder, "finetune", inputs.target, settings.model_dump())
         recorder = record_into(session, run, is_new=inputs.resumed is None)
+        if view:
+            open_mirror(session, recorder)
         keep_data(run, inputs.data)
         if inputs.start_policy and not run.policy.exists():
             write_atomically(run.policy, relabelled(inputs.start_policy, inputs.target.name).data)
@@ -94,7 +98,7 @@ def run_finetune(
 
 def _learner_process(inputs: FinetuneInputs, recorder: RunRecorder) -> Child:
     origin = inputs.origin.folder if inputs.origin else ""
-    arguments = (origin, str(recorder.lock), inputs.settings.model_dump_json())
+    arguments = (origin, recorder.run.folder, str(recorder.lock), inputs.settings.model_dump_json())
     return Child("learner", "servoloop.finetune.learner_process", *arguments, shares=(recorder.lock,))
 
 

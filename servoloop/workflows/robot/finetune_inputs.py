@@ -13,10 +13,11 @@ from servoloop.finetune.settings import FROM_SCRATCH, FinetuneSettings
 from servoloop.formats.data.copies import find_data
 from servoloop.formats.log import Log
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.run import RECORD_FILE, Run, new_folder, resumable
+from servoloop.formats.run import RECORD_FILE, Run
 from servoloop.formats.task_source import same_source
 from servoloop.robots import find_target
 from servoloop.system.cores import MOST_THREADS, available_cores
+from servoloop.workflows.out_folder import new_folder, resumable
 from servoloop.workflows.targets import require_fit
 
 

@@ -13,8 +13,9 @@ from servoloop.core.errors import InputError
 from servoloop.core.robot import Robot
 from servoloop.core.validation import Count, Positive, Seed, Table, merge, user_layers
 from servoloop.formats.episodes import summarise
-from servoloop.formats.run import Run, new_folder
+from servoloop.formats.run import Run
 from servoloop.robots import find_robot, find_target
+from servoloop.workflows.out_folder import new_folder
 from servoloop.workflows.robot.deploy import DEFAULT_EPISODES
 from servoloop.workflows.session.control import take_control
 from servoloop.workflows.session.leader import check_leader_options, connect_with_leader, open_desk

@@ -12,12 +12,13 @@ from typing import Any
 from servoloop.core.errors import Fault, InputError, Interrupted, ServoloopError
 from servoloop.core.spec import RobotSpec
 from servoloop.core.validation import Table
-from servoloop.formats.run import new_folder
 from servoloop.system.child import POLL_S, Child
-from servoloop.system.mailbox import Mailbox
-from servoloop.system.signal_log import SignalLog
+from servoloop.system.ipc.mailbox import Mailbox
+from servoloop.system.ipc.memory import memory_file
+from servoloop.system.ipc.signal_log import SignalLog
+from servoloop.system.posix import require_posix
 from servoloop.system.signals import StopRequest
-from servoloop.workflows.session.port import confirm
+from servoloop.workflows.out_folder import new_folder
 from servoloop.workflows.session.port_names import Ports, port_options
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -69,6 +70,9 @@ class Background:
         policy: str | Path | None = None,
         goal: list[float] | None = None,
     ) -> None:
+        require_posix("driving a robot")
+        from servoloop.workflows.session.port import confirm  # Only POSIX can import it.
+
         self.run = new_folder(out, "deploy")
         confirm(port, yes)
         self._patience_s = spec.episode.reset_s + CLOSE_S
@@ -78,7 +82,7 @@ class Background:
         self._is_closed = False
         self._receiving = threading.RLock()
         self._signals = SignalLog()
-        memories = {name: os.memfd_create(name) for name in ("goal", "state")}
+        memories = {name: memory_file(name) for name in ("goal", "state")}
         try:
             self.goal, self.state = Mailbox(memories["goal"]), Mailbox(memories["state"])
             options = LoopOptions(

@@ -24,10 +24,11 @@ from servoloop.hardware.leader.swap import (
     sign_of_a_swap,
 )
 from servoloop.hardware.leader.wiring import LeaderWiring, Registers, stored_calibration
+from servoloop.hardware.serial_wire import SerialWire
 from servoloop.hardware.servos.bus import PROTOCOLS, RegisterValues, ServoBus
 from servoloop.hardware.servos.survey import problems, survey_ids
 from servoloop.hardware.stand_in.messages import STAND_IN
-from servoloop.hardware.wire import SerialWire, Wire
+from servoloop.hardware.wire import Wire
 from servoloop.workflows.session.port import ConnectedPort, Connection, OpenPort, calibration_for, connect, find_ports
 from servoloop.workflows.session.port_names import LEADER_PORT, is_emulator, named_ports
 from servoloop.workflows.session.recording import RunRecorder

@@ -19,11 +19,12 @@ from servoloop.formats.log_row import LogRow, Phase
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run
 from servoloop.robots import find_target
-from servoloop.system import hard_exit
 from servoloop.system.child import Parent, run_child
 from servoloop.system.files import write_atomically
-from servoloop.system.mailbox import Mailbox
-from servoloop.system.signal_log import SignalReader
+from servoloop.system.ipc import hard_exit
+from servoloop.system.ipc.mailbox import Mailbox
+from servoloop.system.ipc.signal_log import SignalReader
+from servoloop.system.ipc.suspension import SuspensionWatch
 from servoloop.workflows.session.background import LoopOptions
 from servoloop.workflows.session.control import take_control
 from servoloop.workflows.session.outcome import SessionProgress
@@ -39,7 +40,7 @@ class Program:
 
     def __init__(self, parent: Parent, signals: int) -> None:
         self._parent, self._signals = parent, SignalReader(signals)
-        self._stat = os.open(f"/proc/{parent.pid}/stat", os.O_RDONLY)
+        self._suspension = SuspensionWatch(parent.pid)
         self.orders: deque[dict[str, Any]] = deque()
         self.is_leaving = False
 
@@ -59,19 +60,11 @@ class Program:
         session.stop.number = session.stop.number or self._signals.stopping_signal()
         session.stop.check()
         self.listen()
-        if self._is_suspended():
+        if self._suspension.is_suspended():
             session.stop.check()  # Ctrl-Z reaches both processes.
             raise Fault("the program was suspended, so the robot was stopped")
         if session.progress.loop and self.is_leaving:
             session.progress.loop.leaving = True
-
-    def _is_suspended(self) -> bool:
-        try:
-            stat = os.pread(self._stat, 256, 0)  # As in "1234 (python) T ...", where T stands for stopped.
-        except ProcessLookupError:
-            return False
-        _, _, after_name = stat.rpartition(b") ")
-        return after_name.startswith(b"T")
 
 
 def serve(parent: Parent, options_json: str) -> None:

@@ -17,9 +17,9 @@ from servoloop.hardware.buses import STAND_IN_KIND, bus_type, require_bus
 from servoloop.hardware.calibration.file import Calibration, find_calibration, lacks_zeros
 from servoloop.hardware.joined import about, open_devices
 from servoloop.hardware.sensors.stream import Stream
+from servoloop.hardware.serial_wire import SerialWire
 from servoloop.hardware.stand_in import generator
 from servoloop.hardware.stand_in.messages import STAND_IN
-from servoloop.hardware.wire import SerialWire
 from servoloop.system.child import Child
 from servoloop.workflows.session.port_names import (
     EMULATOR,

@@ -3,10 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from servoloop.core.errors import InputError
-from servoloop.export import read_weights
+from servoloop.core.errors import InputError, describe
+from servoloop.core.signature import PolicySignature
+from servoloop.core.target import Target
+from servoloop.export import Exported, export_actor, read_weights
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run
+from servoloop.learn.algorithms import ALGORITHMS
+from servoloop.learn.networks.actor import Actor
+from servoloop.learn.saved import restore_module
+from servoloop.learn.training.checkpoint import load_checkpoint
 from servoloop.learn.training.loop import Training
 from servoloop.system.files import require_new, write_atomically
 
@@ -14,16 +20,39 @@ from servoloop.system.files import require_new, write_atomically
 def run_export(folder: Path, out: Path) -> dict[str, Any]:
     run = Run.open(folder)
     require_new(out)
-    training, _ = Training.load(run)
-    if run.record.command == "finetune":
-        # The loop, not the learner, knows which policy did best on the robot.
-        best = Policy.load(run.policy)
-        if training.target.robot:
-            best.require(training.target.robot)
-        exported = training.export(read_weights(best), best.manifest.version, best.manifest.probes)
-    elif training.kept:
-        exported = training.export_evaluated(training.kept)
-    else:
+    exported = _exported(run)
+    if exported is None:
         raise InputError(f"{folder} has evaluated no policy yet. Continue it with `train --resume`.")
     write_atomically(out, exported.data)
     return {"policy": str(out), "max_error": exported.max_error}
+
+
+def _exported(run: Run) -> Exported | None:
+    if run.record.target.kind == "gymnasium":
+        return _from_checkpoint_alone(run)
+    training, _ = Training.load(run)
+    policies = training.policies
+    if run.record.command != "finetune":
+        return policies.export_snapshot(policies.kept) if policies.kept else None
+    # The loop, not the learner, knows which policy did best on the robot.
+    best = Policy.load(run.policy)
+    if training.target.robot:
+        best.require(training.target.robot)
+    return policies.export(read_weights(best), best.manifest.version, best.manifest.probes)
+
+
+def _from_checkpoint_alone(run: Run) -> Exported | None:
+    """It makes no environment, so it serves where that was a lambda, or is not installed."""
+    state = load_checkpoint(run.checkpoint)
+    try:
+        kept = state["kept"]
+        if kept is None:
+            return None
+        settings = ALGORITHMS[state["settings"]["algo"]].settings.model_validate(state["settings"])
+        signature = PolicySignature.model_validate(state["meaning"])
+        actor = Actor(signature, settings)
+        restore_module(actor, kept["actor"])
+        seen = kept["seen"] if "seen" in kept else state["collector"]["seen"]  # An early checkpoint's.
+    except (KeyError, ValueError, RuntimeError) as error:
+        raise InputError(f"{run.checkpoint} does not belong to this run: {describe(error)}") from error
+    return export_actor(actor, Target(run.record.target, None, env=settings.env), signature, seen)

@@ -2,22 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
 from servoloop.core.arrays import State
+from servoloop.core.env_arguments import merged_env
 from servoloop.core.errors import InputError, ServoloopError
 from servoloop.core.robot import Robot
-from servoloop.core.target import Target
+from servoloop.core.target import EnvFunction, Target
 from servoloop.core.validation import merge, user_layers
 from servoloop.formats.data.copies import find_data, full_path, keep_data
 from servoloop.formats.data.steps import summarise_data
 from servoloop.formats.log import Log
-from servoloop.formats.run import Run, new_folder, resumable
+from servoloop.formats.run import Run
 from servoloop.learn.algorithms import find_algorithm, resolve_settings
 from servoloop.learn.algorithms.sac import SacSettings
 from servoloop.learn.parallel.cores import with_default_threads
@@ -25,16 +24,18 @@ from servoloop.learn.settings import BUDGETS, Settings
 from servoloop.learn.teacher import load_teacher
 from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
-from servoloop.sim.model import require_self_contained
+from servoloop.sim.envs.gym_making import warn_of_running_statistics
 from servoloop.system.notices import warn
+from servoloop.system.progress import say, showing_progress, stage
 from servoloop.system.signals import deferred_signals
+from servoloop.workflows.out_folder import new_folder, resumable
 from servoloop.workflows.targets import about_twin
 
 FREE_ON_RESUME = (*BUDGETS, "max_steps", "threads", "device", "checkpoint_s")
 
 
 def run_train(
-    name: str | Path,
+    name: str | Path | EnvFunction,
     config: str | Path | None,
     flags: dict[str, Any],
     out: str | Path | None,
@@ -54,7 +55,8 @@ def run_train(
         if resume:
             run = resumable(out, "train", target)
             stack.enter_context(run.locked())
-            training, _ = Training.load(run, _resumed_settings(run, config, flags))
+            own_target = replace(run.target(), function=target.function) if target.function else None
+            training, _ = Training.load(run, _resumed_settings(run, config, flags), own_target)
             stack.callback(training.close)
             data = _find_data(training.target, training.settings, run)
             run = run.with_settings(training.settings.model_dump())
@@ -74,6 +76,8 @@ def run_train(
             with _progress_bar() as show:
                 training.run(run, stop, show)
             stop.check()
+            if training.has_levelled_off:
+                say("stopped: the return is not rising any more. To train on, add --resume and --steps.")
         except ServoloopError as error:
             error.result = _result(run, training)
             run.keep_result(error.result | {"error": str(error)})
@@ -98,7 +102,11 @@ def _new_training(target: Target, settings: Settings, data: dict[str, Log], has_
     if not simulates:
         return Training(target, settings, simulates=False)
     if robot:
+        from servoloop.sim.model import require_self_contained  # A Gymnasium id may need no MuJoCo.
+
         require_self_contained(robot)
+    else:
+        warn_of_running_statistics(replace(target, env=settings.env))
     return Training(target, with_default_threads(settings, target))
 
 
@@ -120,7 +128,7 @@ def _settings_for_data(robot: Robot, settings: SacSettings, data: dict[str, Log]
         raise InputError(f"{also}--data has nothing to imitate: no success, and no person's step outside a failure.")
     gamma = settings.gamma if has_own_gamma else max(settings.gamma, summary.least_gamma)
     raised = f". Their reward comes late, so gamma is {gamma:g}" if gamma > settings.gamma else ""
-    Console(stderr=True, highlight=False).print(f"data: {summary}{raised}", soft_wrap=True)
+    say(f"data: {summary}{raised}")
     if no_simulation:
         warn(f"{no_simulation}. The policy only imitates, and is not scored. `finetune` goes on from it.")
     chosen = {"data": list(data), "use_model": use_model, "imitation_only": only_imitates, "gamma": gamma}
@@ -133,7 +141,8 @@ def _resumed_settings(run: Run, config: str | Path | None, flags: dict[str, Any]
     if any(key in layer for _, layer in layers for key in BUDGETS):
         stored = stored | dict.fromkeys(BUDGETS)
     model = find_algorithm(stored.get("algo"), str(run.folder)).settings
-    settings = merge(model, [(str(run.folder), stored), *layers]).model_dump()
+    layers = [(str(run.folder), stored), *layers]
+    settings = merge(model, layers).model_dump() | {"env": merged_env(layers)}
     if "data" in settings:  # Given again, they may be spelled otherwise, and need not exist any longer.
         settings["data"] = list(dict.fromkeys(map(full_path, settings["data"])))
     for key, value in merge(model, [(str(run.folder), stored)]).model_dump().items():
@@ -143,8 +152,8 @@ def _resumed_settings(run: Run, config: str | Path | None, flags: dict[str, Any]
 
 
 def _result(run: Run, training: Training) -> dict[str, Any]:
-    score = training.kept["score"] if training.kept else {}
-    last = training.last["score"] if training.last else {}
+    score = training.policies.kept["score"] if training.policies.kept else {}
+    last = training.evaluations.last["score"] if training.evaluations.last else {}
     return {
         "steps": training.collector.steps,
         "seconds": round(training.seconds, 2),
@@ -152,7 +161,7 @@ def _result(run: Run, training: Training) -> dict[str, Any]:
         "success_rate": score.get("success_rate"),
         "last_return_mean": last.get("return_mean"),
         "last_success_rate": last.get("success_rate"),
-        "policy": str(run.policy) if training.holds_kept_policy(run) else None,
+        "policy": str(run.policy) if training.policies.run_holds_kept(run) else None,
         "run": str(run.folder),
     }
 
@@ -160,31 +169,28 @@ def _result(run: Run, training: Training) -> dict[str, Any]:
 @contextmanager
 def _progress_bar() -> Iterator[Callable[[Training], None]]:
     """A bar on a terminal, and a line for each evaluation everywhere."""
-    console = Console(stderr=True, highlight=False)
-    columns = (TextColumn("training"), BarColumn(), TextColumn("{task.fields[steps]:,} steps"), TimeElapsedColumn())
     shown = None
 
     def show(training: Training) -> None:
         nonlocal shown
-        bar.update(task, completed=training.progress, steps=training.collector.steps)
-        if training.last and training.last is not shown:
-            shown = training.last
+        shown_stage.share, shown_stage.text = training.progress, f"training, {training.collector.steps:,} steps"
+        last, kept = training.evaluations.last, training.policies.kept
+        if last and last is not shown:
+            shown = last
             line = f"{training.seconds:4.0f} s, {shown['steps']:,} steps: {_score_text(shown)}"
-            if training.kept and training.kept["steps"] != shown["steps"]:
-                line += f" (best: {_score_text(training.kept)})"
-            console.print(line, soft_wrap=True)
+            if kept and kept["steps"] != shown["steps"]:
+                line += f" (best: {_score_text(kept)})"
+            say(line)
 
-    with Progress(
-        *columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=1, steps=0)
+    with showing_progress(), stage("training") as shown_stage:
         yield show
 
 
 def _score_text(evaluation: State) -> str:
     score = evaluation["score"]
     success = "" if score["success_rate"] is None else f", success {score['success_rate']:.0%}"
-    return f"return {score['return_mean']:.1f}{success}"
+    decimals = 2 if abs(score["return_mean"]) < 1 else 1
+    return f"return {score['return_mean']:.{decimals}f}{success}"
 
 
 @contextmanager

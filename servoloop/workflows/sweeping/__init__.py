@@ -1,1 +1,1 @@
-"""`sweep`, and the parts of it that run on Ray's nodes."""
+"""`sweep`: the plan, its standings, and the workers that train its trials, here or on a Ray cluster."""

@@ -4,23 +4,22 @@ import json
 import math
 import statistics
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
 from servoloop.core.errors import InputError
 from servoloop.system.files import write_atomically
-from servoloop.system.followed_folder import FollowedFolder
+from servoloop.system.files.followed_folder import FollowedFolder
 from servoloop.workflows.sweeping.plan import Plan
-
-TrialResult = dict[str, Any]
-"""`steps`, `return_mean` and `success_rate`, or `error`."""
+from servoloop.workflows.sweeping.worker import TrialResult
 
 
 class _Scored(BaseModel):
     steps: int
     return_mean: float
     success_rate: float | None
+    explained_variance: float | None = None
+    gradient_variance: float | None = None
 
 
 class _Failed(BaseModel):
@@ -96,5 +95,5 @@ def trial_name(choice: int, seed: int) -> str:
 
 
 def median(results: dict[int, TrialResult], key: str) -> float | None:
-    values = [each[key] for each in results.values() if each[key] is not None]
+    values = [each[key] for each in results.values() if each.get(key) is not None]
     return float(statistics.median(values)) if values else None

@@ -1,22 +1,28 @@
-"""`sweep`: trains many settings and seeds on Ray Tune, and stops the weaker half of the settings after each round."""
+"""`sweep`: trains many settings and seeds, and stops the weaker half of the settings after each round."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from servoloop.core.errors import Fault, InputError, ServoloopError
+from servoloop.core.target import EnvFunction
 from servoloop.core.validation import Table, Threads, merge, user_layers
 from servoloop.formats.policy.file import Policy
-from servoloop.formats.run import Run, new_folder, resumable
+from servoloop.formats.run import Run
 from servoloop.robots import find_target
 from servoloop.sim.model import require_self_contained
+from servoloop.system.cores import available_cores
 from servoloop.system.files import write_atomically
 from servoloop.system.signals import deferred_signals
+from servoloop.workflows.out_folder import new_folder, resumable
 from servoloop.workflows.records.report import page_of
+from servoloop.workflows.sweeping.local_pool import LocalPool
 from servoloop.workflows.sweeping.plan import Plan
-from servoloop.workflows.sweeping.standings import Standings, TrialResult, median, trial_name
+from servoloop.workflows.sweeping.scheduler import Scheduler, SweepTrial
+from servoloop.workflows.sweeping.standings import Standings, median, trial_name
+from servoloop.workflows.sweeping.worker import DIAGNOSTICS, SCORES, Needs, Pool
 
 
 class _Flags(Table):
@@ -24,7 +30,7 @@ class _Flags(Table):
 
 
 def run_sweep(
-    name: str | Path,
+    name: str | Path | EnvFunction,
     config: str | Path | None,
     address: str | None,
     threads: int | None,
@@ -33,53 +39,65 @@ def run_sweep(
 ) -> dict[str, Any]:
     cores = merge(_Flags, user_layers(None, {"threads": threads})).threads
     if address and cores:
-        raise InputError("--threads sizes a local Ray. A cluster at --address has its own size.")
-    if not find_spec("ray"):
-        raise InputError("sweep needs Ray. Install servoloop with its extra [ray].")
+        raise InputError("--threads is for a sweep on this computer. A cluster at --address has its own size.")
+    if address and not find_spec("ray"):
+        raise InputError("--address needs Ray. Install servoloop with its extra [ray].")
     target = find_target(name)
+    if target.name.name.startswith("<"):
+        raise InputError(f"a trial's process cannot import {target.name.name}. Move it to the top of a module.")
     run = resumable(out, "sweep", target) if resume else None
     plan = _plan(run, config)
     target, folder = (run.target(), run.folder) if run else (target, new_folder(out, "sweep"))
     if target.robot:
         require_self_contained(target.robot)
     resolved = [plan.resolve(target, choice, str(config or folder)) for choice in plan.choices]
-    needs = [{"CPU": float(each.threads)} | ({"GPU": 1.0} if each.device == "cuda" else {}) for each in resolved]
-    own_cores = [{"threads": each.threads} for each in resolved]  # Or a trial would take all of its node's.
-    from servoloop.workflows.sweeping.cluster import Trial, connected  # Ray is an extra, and slow to import.
-
+    needs = [Needs(cores=each.threads, gpus=int(each.device == "cuda")) for each in resolved]
     with ExitStack() as stack:
-        cluster = stack.enter_context(connected(address, cores))
+        pool = stack.enter_context(_pool(address, cores))
         stop = stack.enter_context(deferred_signals())
-        cluster.require_room(needs)
+        for each in dict.fromkeys(needs):
+            pool.require_room(each)
         run = run or Run.create(folder, "sweep", target, plan.model_dump())
         stack.enter_context(run.locked())
-        standings, budgets = Standings(plan, run.folder / "standings.json"), plan.budgets()
-
-        def record(trial: str, trial_result: TrialResult) -> None:
-            standings.record(trial, trial_result)
-            summary = (
-                trial_result.get("error")
-                or f"{trial_result['steps']:,} steps, return {trial_result['return_mean']:.1f}"
-            )
-            print(f"  {trial}: {summary}", file=sys.stderr, flush=True)
-
+        standings = Standings(plan, run.folder / "standings.json")
+        scheduler = stack.enter_context(closing(Scheduler(pool, run, target, stop)))
         try:
-            for index, budget in enumerate(budgets):
-                trials = [
-                    Trial(
-                        trial_name(choice, seed), own_cores[choice] | plan.flags(choice, seed) | budget, needs[choice]
-                    )
-                    for choice in standings.choices_in_round(index)
-                    for seed in plan.seeds
-                    if standings.is_due(choice, seed, index)
-                ]
-                if trials:
-                    print(f"round {index + 1} of {len(budgets)}: {len(trials)} to train", file=sys.stderr, flush=True)
-                    cluster.run_round(run, trials, stop, record)
+            _train_rounds(plan, needs, standings, scheduler)
         except ServoloopError as error:
             error.result = {"best": None, "trials": _trials(run, plan, standings), "run": str(run.folder)}
             raise
         return _conclude(run, plan, standings)
+
+
+def _pool(address: str | None, cores: int | None) -> AbstractContextManager[Pool]:
+    if not address:
+        return nullcontext(LocalPool(cores or available_cores()))
+    from servoloop.workflows.sweeping.ray_pool import joined  # Ray is an extra, and slow to import.
+
+    return joined(address)
+
+
+def _train_rounds(plan: Plan, needs: list[Needs], standings: Standings, scheduler: Scheduler) -> None:
+    """All that the standings do not hold yet. `needs` are those of each of the plan's choices."""
+    budgets = plan.budgets()
+    for index, budget in enumerate(budgets):
+        trials = [
+            # Without `threads`, a robot's trial would take all of its machine's cores.
+            SweepTrial(
+                trial_name(choice, seed),
+                {"threads": needs[choice].cores} | plan.flags(choice, seed) | budget,
+                needs[choice],
+            )
+            for choice in standings.choices_in_round(index)
+            for seed in plan.seeds
+            if standings.is_due(choice, seed, index)
+        ]
+        if trials:
+            print(f"round {index + 1} of {len(budgets)}: {len(trials)} to train", file=sys.stderr, flush=True)
+        for name, result in scheduler.run_round(trials):
+            standings.record(name, result)
+            summary = result.get("error") or f"{result['steps']:,} steps, return {result['return_mean']:.1f}"
+            print(f"  {name}: {summary}", file=sys.stderr, flush=True)
 
 
 def _plan(run: Run | None, config: str | Path | None) -> Plan:
@@ -94,7 +112,7 @@ def _plan(run: Run | None, config: str | Path | None) -> Plan:
 
 
 def _trials(run: Run, plan: Plan, standings: Standings) -> list[dict[str, Any]]:
-    blank = dict.fromkeys(("steps", "return_mean", "success_rate"))
+    blank = dict.fromkeys((*SCORES, *DIAGNOSTICS))
     return [
         {"run": str(run.trials / trial_name(choice, seed)), "settings": settings, "seed": seed, "rounds": len(results)}
         | blank
@@ -109,7 +127,7 @@ def _conclude(run: Run, plan: Plan, standings: Standings) -> dict[str, Any]:
     order, trials = standings.final_order(len(plan.budgets())), _trials(run, plan, standings)
     ranking = [
         {"settings": plan.choices[choice], "rounds": last + 1, "seeds": len(completed)}
-        | {key: median(completed, key) for key in ("steps", "return_mean", "success_rate")}
+        | {key: median(completed, key) for key in (*SCORES, *DIAGNOSTICS)}
         for choice, last in order
         for completed in [standings.completed(choice, last)]
     ]

@@ -1,52 +1,67 @@
-"""One trial's round, on whichever node gets it. Its run folder travels with it, so nodes need no shared disk."""
+"""The process that trains a worker's trials, each as `train` would."""
 
-import tempfile
+import json
+import os
+import shutil
 import threading
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import ray
-from ray import tune
+from queue import SimpleQueue
 
 from servoloop.core.errors import Fault
-from servoloop.system.child import Killed
-from servoloop.workflows.simulation.train import run_train
-from servoloop.workflows.sweeping.trial_store import read_folder, write_folder
+from servoloop.formats.run import Run
+from servoloop.system.child import Killed, Parent, run_child
+from servoloop.workflows.sweeping.worker import (
+    DIAGNOSTICS,
+    ORDER_FILE,
+    RUN_FOLDER,
+    SCORES,
+    TARGET_FOLDER,
+    TrainOrder,
+    TrialResult,
+)
 
-SEND_EVERY_S = 60.0
-"""The most work that a lost node costs."""
+
+def serve(parent: Parent) -> None:
+    """Each line from the parent names a Job's folder, and is answered with the trial's result."""
+    with Path(os.devnull).open("wb") as nowhere:
+        for descriptor in (1, 2):  # Several trials' progress would be a jumble.
+            os.dup2(nowhere.fileno(), descriptor)
+    folders: SimpleQueue[Path] = SimpleQueue()
+    threading.Thread(target=_listen, args=(parent, folders), daemon=True).start()
+    parent.ready()
+    while True:
+        parent.say(json.dumps(_train(folders.get())))
 
 
-def train_trial(config: dict[str, Any], store: Any, target: str | None, scratch: Path) -> None:
-    """`target` is None for a robot folder, which comes from `store`. The sweep clears `scratch`, on its own node."""
-    name, flags = config["trial"]["name"], config["trial"]["flags"]
-    with tempfile.TemporaryDirectory(dir=scratch if scratch.is_dir() else None) as own:
-        run, robot = Path(own, "run"), Path(own, "robot")
-        done = threading.Event()
-        earlier = ray.get(store.fetch.remote(name))
-        write_folder(run, earlier)
-        write_folder(robot, {} if target else ray.get(store.robot.remote()))
+def _listen(parent: Parent, folders: SimpleQueue[Path]) -> None:
+    """Ends the process as soon as its parent goes, since nobody is then left to store the trial."""
+    folder = None
+    while (lines := parent.listen(None)) is not None:
+        for line in lines:
+            folder = Path(json.loads(line))
+            folders.put(folder)
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
 
-        def send() -> None:
-            if run.exists():
-                ray.get(store.keep.remote(name, read_folder(run)))
 
-        def send_often() -> None:
-            # A run's files are replaced whole, so a copy taken at any time is as good as a run that was killed.
-            while not done.wait(SEND_EVERY_S):
-                send()
+def _train(folder: Path) -> TrialResult:
+    from servoloop.workflows.simulation.train import run_train  # Seconds of work, during which the parent may go.
 
-        sender = threading.Thread(target=send_often, daemon=True)
-        sender.start()
-        try:
-            result = run_train(target or robot, None, flags, run, resume=bool(earlier))
-            trial_result = {key: result[key] for key in ("steps", "return_mean", "success_rate")}
-        except Fault as error:
-            if isinstance(error, Killed) or error.__cause__:
-                raise  # Not the settings' doing, but the node's or the task's. Tune tries again.
-            trial_result = {"error": str(error)}
-        finally:
-            done.set()
-            sender.join()
-        send()
-    tune.report({"outcome": trial_result})
+    order, run = TrainOrder(**json.loads((folder / ORDER_FILE).read_bytes())), folder / RUN_FOLDER
+    with suppress(OSError):
+        os.chdir(order.working_folder)
+    try:
+        result = run_train(order.target or folder / TARGET_FOLDER, None, order.flags, run, resume=run.exists())
+    except Fault as error:
+        if isinstance(error, Killed) or error.__cause__:
+            raise  # Not the settings' doing, but the machine's or the task's, so it is tried again.
+        return {"error": str(error)}
+    lines = Run.open(run, follow=False).metric_lines()
+    last_line = lines[-1] if lines else {}
+    return {key: result[key] for key in SCORES} | {key: last_line.get(key) for key in DIAGNOSTICS}
+
+
+if __name__ == "__main__":
+    run_child(serve, has_duties=True)

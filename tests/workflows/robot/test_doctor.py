@@ -11,8 +11,8 @@ from servoloop.emulator.line import Line, Lockstep
 from servoloop.emulator.preset import Preset
 from servoloop.hardware.doctor import Examination
 from servoloop.hardware.link.frames import Kind
+from servoloop.hardware.serial_wire import SerialWire
 from servoloop.hardware.servos.protocol import Instruction
-from servoloop.hardware.wire import SerialWire
 from servoloop.workflows.robot import doctor as doctor_command
 from tests.support.arms import arm, on_both_buses
 from tests.support.rigs import watched

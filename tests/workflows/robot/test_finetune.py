@@ -65,20 +65,29 @@ def test_a_frozen_learner_does_not_stall_the_loop_and_a_dead_one_stops_it(cli, r
     assert Path("out/policy.onnx").read_bytes() == (trained / "policy.onnx").read_bytes()
 
 
-def test_nothing_is_pickled_and_no_port_is_opened():
-    forbidden = re.compile(
-        r"^\s*(import|from) (pickle|socket|multiprocessing)\b|torch\.(save|load)\(|allow_pickle", re.M
-    )
+def test_nothing_stored_is_pickled_and_no_port_is_opened():
+    imports = r"^\s*(import|from) (\w*pickle|socket|multiprocessing)\b"
+    calls = r"torch\.(save|load)\(|allow_pickle|pickle\.(load|Unpickler)|\breceive_target\("
+    forbidden = re.compile(f"{imports}|{calls}", re.M)
     found = [
-        (path.name, each[0])
+        (path.name, each[0].strip())
         for path in (ROOT / "servoloop").rglob("*.py")
         for each in forbidden.finditer(path.read_text())
     ]
-    assert found == [("cluster.py", "import socket")]  # `sweep` knocks at the address that it is given.
+    assert sorted(found) == [
+        # An environment's function may be a closure. It goes to our own children, in a private temporary folder.
+        ("film.py", "receive_target("),
+        ("gym_making.py", "import cloudpickle"),
+        ("gym_making.py", "import pickle"),
+        ("gym_making.py", "pickle.load"),
+        ("gym_making.py", "receive_target("),
+        ("handover.py", "receive_target("),
+        ("ray_pool.py", "import socket"),  # `sweep` knocks at the address that it is given.
+    ]
 
 
 def test_bad_input_is_refused_before_anything_starts(trained, folder):
-    edit(folder / "task.py", "up**2 * centred", "up**3 * centred")
+    edit(folder / "task.py", "up**3 * centred", "up**4 * centred")
     Path("alone.onnx").write_bytes((trained / "policy.onnx").read_bytes())
     workflows.init("weaker", like="furuta")
     edit(Path("weaker/robot.toml"), "max = 5", "max = 1")

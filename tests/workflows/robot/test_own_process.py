@@ -15,7 +15,7 @@ from servoloop.core.errors import Fault
 from servoloop.robots import find_robot
 from servoloop.workflows.embedding import running
 from tests.support.arms import calibration_file
-from tests.support.commands import ROOT, child_of, has_ended, sockets_of, wait_for
+from tests.support.commands import child_environment, child_of, has_ended, sockets_of, wait_for
 from tests.support.rigs import PtyRig
 from tests.support.stuck import BLOCKS, robot_that_sticks
 
@@ -47,8 +47,8 @@ def program(tmp_path):
             rig = stack.enter_context(PtyRig(find_robot(folder)))
             calibration_file(Path("build.json"), find_robot(folder))
             code = PROGRAM.format(before=before, body=textwrap.indent(textwrap.dedent(body), " " * 8))
-            command, environment = [sys.executable, "-c", code, policy, folder, rig.port], {"PYTHONPATH": str(ROOT)}
-            options = {"stdout": subprocess.PIPE, "text": True, "process_group": 0, "env": os.environ | environment}
+            command = [sys.executable, "-c", code, policy, folder, rig.port]
+            options = {"stdout": subprocess.PIPE, "text": True, "process_group": 0, "env": child_environment()}
             process = stack.enter_context(subprocess.Popen(command, **options))
             stack.callback(kill_group, process.pid)
             assert process.stdout.readline() == "\n"
@@ -116,6 +116,16 @@ def test_a_signal_stops_the_robot_for_good_whatever_the_program_makes_of_it(prog
     os.killpg(process.pid, signal.SIGCONT)
     Path("go").touch()
     assert (process.wait(15), rig.board.events) == (code, ["torque on", "torque off"])
+
+
+def test_on_macos_too_a_suspended_program_stops_the_robot(on_macos, program):
+    process, rig = program("print(flush=True)\narm.wait(30)")
+    assert not rig.board.is_off
+    process.send_signal(signal.SIGSTOP)
+    wait_for(lambda: rig.board.is_off, within_s=1)
+    process.send_signal(signal.SIGCONT)
+    assert (process.wait(15), rig.board.events) == (3, ["torque on", "torque off"])
+    assert "the program was suspended" in result()["error"]
 
 
 @pytest.mark.parametrize("trouble", ["holds the lock", "is killed"])

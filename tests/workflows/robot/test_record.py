@@ -71,7 +71,8 @@ def test_with_standard_input_closed_episodes_start_by_themselves_and_a_script_ma
     options = ("--port", "emulator", "--leader", "emulator:hand.py:fumble", "--episodes", 1, "--episode-seconds", 0.5)
     code, result, stderr = cli.run("record", "so101", *options, stdin=None, preexec_fn=lambda: os.close(0))
     assert (code, result["episodes"], result["dropped"]) == (0, 1, 1), stderr
-    assert Log(Path(result["run"], "log.sqlite")).dropped_episodes() == [1]
+    marks = Log(Path(result["run"], "log.sqlite")).marks()
+    assert [number for number, mark in marks.items() if mark == Mark.DROPPED] == [1]
 
 
 def test_swapped_ports_are_refused_and_neither_arm_is_written_to(pair, calibration):

@@ -13,9 +13,22 @@ import pytest
 
 from servoloop import workflows
 from servoloop.hardware.link.frames import Kind
-from tests.support.commands import ROOT, child_of, wait_for
+from tests.support.commands import ROOT, child_of, edit, wait_for
+from tests.support.released import stored
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/bin")
+SLOW_COMPUTER = """
+import sys, time
+from servoloop.cli import main
+from servoloop.formats.policy.file import Policy
+
+def require(policy, robot):
+    print("loaded", file=open("loads", "a"), flush=True)
+    time.sleep(1.3)
+
+Policy.require = require
+sys.exit(main(["agent"]))
+"""
 
 
 @pytest.fixture
@@ -75,3 +88,13 @@ def test_a_stop_that_the_robot_does_not_confirm_is_told_across_the_link(cli, rig
     code, result, _ = cli.finish(process)
     assert code == 3
     assert "The stop was not confirmed" in result["fault"]
+
+
+def test_a_policy_crosses_the_link_once_and_a_slow_computer_has_time_to_load_it(cli, rig, folder):
+    edit(folder / "robot.toml", "\nseconds = 6", "\nseconds = 0.1")
+    edit(folder / "robot.toml", "\nhold_s = 2", "\nhold_s = 0.1")
+    Path("slow.py").write_text(SLOW_COMPUTER)
+    options = ("--target", folder, "--port", rig.port, "--via", f"{sys.executable} slow.py", "--yes", "--episodes", 2)
+    code, result, _ = cli.run("deploy", stored("furuta.onnx"), *options)
+    assert (code, result.get("fault"), result["episodes"]) == (0, None, 2)
+    assert Path("loads").read_text() == "loaded\n"

@@ -93,6 +93,15 @@ def test_a_loop_that_was_suspended_never_drives_again(deploy):
     assert rig.board.events == events and rig.board.is_off
 
 
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_on_macos_too_the_watchdog_stops_the_robot(on_macos, deploy, number):
+    process, rig = deploy("feetech", writes=5)
+    process.send_signal(number)
+    wait_for(lambda: rig.board.is_off, within_s=1)
+    process.communicate(timeout=15)
+    assert rig.board.events == ["torque on", "torque off"] and workflows.log("out")["steps"] > 0
+
+
 def test_a_task_that_returns_after_the_stop_never_drives_again(deploy):
     process, rig = deploy("feetech", "returns late", stop="hold")
     Path("stick").touch()

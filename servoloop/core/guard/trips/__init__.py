@@ -1,0 +1,1 @@
+"""The Guard's checks that trip. The package above lists them."""

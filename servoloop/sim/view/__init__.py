@@ -1,0 +1,1 @@
+"""Watching a robot: its looks, MuJoCo's viewer, `eval --view` and the mirror of `deploy --view`."""

@@ -1,0 +1,1 @@
+"""What passes between processes: lines through pipes, values in shared memory, signals, and news of a suspension."""
