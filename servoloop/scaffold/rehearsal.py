@@ -10,7 +10,7 @@ from servoloop.controller.preflight.start_pose import StartPoseFault, explain_un
 from servoloop.core.arrays import Array
 from servoloop.core.errors import Fault
 from servoloop.core.guard.limit import Trip
-from servoloop.core.guard.swinging_load import Sway
+from servoloop.core.guard.sway import Sway
 from servoloop.core.robot import SPEC_FILE, Robot
 from servoloop.emulator.direct import DirectPlant
 from servoloop.emulator.preset import Preset

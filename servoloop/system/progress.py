@@ -62,7 +62,7 @@ def counted(items: Collection[Item], noun: str = "", expected: int | None = None
     with stage("") as loop:
         for done, item in enumerate(items):
             loop.share = min(1.0, done / total)
-            out_of = f" of {total}" if done < total else ""
+            out_of = f" of {total}" if done < total else f" of at most {len(items)}"
             if len(items) > 1:
                 loop.text = f"{noun} {done + 1}{out_of}" if noun else f"{loop.share:.0%}"
             yield item

@@ -34,7 +34,6 @@ RobotName = Annotated[str | Path, "a bundled robot or a robot folder"]
 Via = Annotated[str | None, 'a command that reaches the robot\'s computer, such as "ssh pi@robot"']
 Resume = Annotated[bool, "continue the run that --out names"]
 Seed = Annotated[int | None, "the random seed (default: 0)"]
-Threads = Annotated[int | None, "the most cores to learn on (default: 1)"]
 Device = Annotated[str | None, "where the networks learn: cpu (the default) or cuda"]
 Goal = Annotated[str | Sequence[float] | None, "hold this goal in every episode, as in --goal=0.1,0,-0.5"]
 LEADER_HELP = "a leader arm's serial port, `emulator` or `emulator:SCRIPT.py`"
@@ -239,7 +238,7 @@ def finetune(
     via: Via = None,
     config: Config = None,
     seed: Seed = None,
-    threads: Threads = None,
+    threads: Annotated[int | None, "the most cores to learn on (default: all with a twin, and else 1)"] = None,
     device: Device = None,
     calibration: Calibration = None,
     yes: Yes = False,

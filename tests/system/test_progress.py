@@ -42,7 +42,7 @@ def test_a_pipe_gets_a_plain_line_now_and_then_and_standard_output_nothing(capsy
                 lines_before = pipe.getvalue().count("\n")
                 wait_for(lambda: pipe.getvalue().count("\n") > lines_before)  # noqa: B023
     lines = [re.sub(r" \(\d+ s\)$", "", line) for line in pipe.getvalue().splitlines()]
-    assert {"practising, round 2 of 2, 0%", "practising, round 3, 0%"} <= set(lines)
+    assert {"practising, round 2 of 2, 0%", "practising, round 3 of at most 4, 0%"} <= set(lines)
     assert len(lines) <= (time.monotonic() - began) / 0.05 and not capsys.readouterr().out
 
 

@@ -11,14 +11,14 @@ Some limits change a command. Every action passes them in this order:
 
 The others trip. A trip latches, and from then on every drive gets zero and every servo stays put:
 
-    trips/non_finite.py    the action is NaN or infinite
-    trips/stale_clock.py   the plant's clock has stopped
-    trips/stall.py         a joint is driven hard and does not move
-    swinging_load.py       a swinging load is shaken and its encoder does not move
-    trips/runaway.py       a joint with no end stops runs away against its drive
+    trips/non_finite.py          the action is NaN or infinite
+    trips/stale_clock.py         the plant's clock has stopped
+    trips/stall.py               a joint is driven hard and does not move
+    trips/dead_load_encoder.py   a swinging load is shaken and its encoder does not move
+    trips/runaway.py             a joint with no end stops runs away against its drive
 
-Two files also hold parts that others share. trips/frozen_sensors.py follows which readings have stopped changing, and
-swinging_load.py has the Sway that travel.py sees through.
+Two files hold parts that others share. trips/frozen_sensors.py follows which readings have stopped changing, and
+sway.py takes a swinging load's share out of a joint's motion.
 """
 
 from collections.abc import Collection
@@ -32,8 +32,8 @@ from servoloop.core.guard.overload_countdown import OverloadCountdownLimit
 from servoloop.core.guard.servo_effort import ServoEffortLimit
 from servoloop.core.guard.servo_goal import ServoGoalLimit
 from servoloop.core.guard.slew import SlewLimit
-from servoloop.core.guard.swinging_load import DeadLoadEncoderCheck
 from servoloop.core.guard.travel import TravelLimit
+from servoloop.core.guard.trips.dead_load_encoder import DeadLoadEncoderCheck
 from servoloop.core.guard.trips.frozen_sensors import FrozenSensors
 from servoloop.core.guard.trips.non_finite import NonFiniteCheck
 from servoloop.core.guard.trips.runaway import RunawayCheck

@@ -13,7 +13,7 @@ import numpy as np
 
 from servoloop.core.arrays import Array
 from servoloop.core.guard.limit import clip
-from servoloop.core.guard.swinging_load import Sway
+from servoloop.core.guard.sway import Sway
 from servoloop.core.history import History
 from servoloop.core.spec import RobotSpec
 from servoloop.core.spec.actuator import Actuator

@@ -1,6 +1,5 @@
 """`init`: starts a robot folder, from a model or from another robot."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,4 @@ def run_init(
         copy_robot(folder, find_robot(like))
     else:
         raise InputError("give either --model FILE, with or without --bus, --floating and --task, or --like ROBOT.")
-    for note in notes:
-        print(f"note: {note}", file=sys.stderr)
     return {"robot": str(folder), "notes": notes}

@@ -1,11 +1,10 @@
-"""For a joint that carries a swinging load, such as a pendulum: its sway, and a trip for the load's dead encoder."""
-
-from typing import NamedTuple
+"""The trip for a dead encoder on a swinging load, such as a pendulum."""
 
 import numpy as np
 
 from servoloop.core.arrays import Array, Mask
 from servoloop.core.guard.limit import Trip
+from servoloop.core.guard.sway import Sway
 from servoloop.core.guard.trips.frozen_sensors import FrozenSensors
 from servoloop.core.history import History
 from servoloop.core.plant import Readings
@@ -15,34 +14,6 @@ SHAKEN_SPEED = 4.0
 """No swinging load stays still while the speed of the joint that carries it ranges over this much."""
 SHAKEN_S = 0.3
 """Nor for this long."""
-
-
-class JointMotion(NamedTuple):
-    """Each is [batch, joint]."""
-
-    position: Array
-    speed: Array
-
-
-class Sway:
-    """A load throws the joint that carries it about by −amount · sin(the load's angle), as `travel.sway` says."""
-
-    def __init__(self, spec: RobotSpec) -> None:
-        self._joints = np.array(spec.driven)
-        self.amounts = np.zeros((len(spec.sensors), len(spec.actuators)))
-        """[sensors, actuators]: zero wherever the sensor is not on a load of that actuator's joint."""
-        for index, actuator in enumerate(spec.actuators):
-            for load, amount in actuator.travel.sway.items() if actuator.travel else ():
-                self.amounts[spec.sensor_names.index(load), index] = amount
-
-    def steady_motion(self, history: History, actuators: Array) -> JointMotion:
-        """How the joints of the actuators at those indices move, less their sway. With no load, that is as read."""
-        last_two = history.values[:, -2:]
-        steady = last_two.take(self._joints, axis=2) + np.sin(last_two) @ self.amounts
-        steady = steady.take(actuators, axis=2)
-        before, now = steady[:, 0], steady[:, 1]
-        elapsed_s = history.times[:, -1:] - history.times[:, -2:-1]
-        return JointMotion(position=now, speed=(now - before) / elapsed_s)
 
 
 class DeadLoadEncoderCheck:
