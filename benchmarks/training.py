@@ -9,7 +9,7 @@ race     the time to a mark, for each library at its defaults: about an hour
 seeds    whether all of five seeds of ours learn HalfCheetah within a minute: five minutes
 rules    our steps to the race's marks, with each default that adapts to the task held fixed in turn: ten minutes
 recipe   steps a second, where the peers get our settings: twenty minutes
-long     our returns through ten minutes on the tasks that the defaults were tuned on: forty minutes
+long     our returns through a million steps on the tasks that the defaults were tuned on: half an hour
 """
 
 import argparse
@@ -45,9 +45,8 @@ CHEETAH, CHEETAH_MARK, CHEETAH_S = "HalfCheetah-v5", 4_500, 60
 CHEETAH_SEEDS = (100, 101, 102, 103, 104)
 """None of them was used in tuning."""
 
-LONG = {CHEETAH: 1, "Hopper-v5": 1, "Walker2d-v5": 1, "Ant-v5": 2}
-"""With the cores that each gets."""
-LONG_SECONDS = 590
+LONG = (CHEETAH, "Hopper-v5", "Walker2d-v5", "Ant-v5")
+LONG_STEPS = 1_000_000
 RECIPE_SECONDS = {(SB3, "SAC"): 60, (SBX, "SAC"): 60, (SB3, "PPO"): 24, (SBX, "PPO"): 60}
 """Long enough that compiling is over by half time."""
 ROLLOUT = 2_048
@@ -240,16 +239,17 @@ def recipe(runs):
 
 
 def long(runs):
-    """By wall time. The return is the policy file's, on new episodes."""
-    print("| Task | Cores | Wall, s | Steps | Return | Evaluations in the second half | Peak MB |")
-    for task, threads in LONG.items():
+    """By wall time, on one thread. The return is the policy file's, on new episodes."""
+    print("| Task | Wall, s | Return | Evaluations in the second half | Peak MB |")
+    for task in LONG:
         run = runs.folder / f"long-{task}"
-        result = once(run, "train", task, "--seconds", LONG_SECONDS, "--threads", threads)
+        result = once(run, "train", task, "--steps", LONG_STEPS)
         scored = servoloop("eval", run / "policy.onnx", "--seed", 1000)[0]
-        late = [line["return_mean"] for line in Run.open(run).metric_lines() if line["seconds"] > LONG_SECONDS / 2]
+        late = [line["return_mean"] for line in Run.open(run).metric_lines() if line["steps"] > LONG_STEPS / 2]
         print(
-            f"| {task} | {threads} | {result['wall_s']:.0f} | {result['steps']:,} | {scored['return_mean']:,.0f} "
-            f"| {spread(late)} | {result['peak_mb']:.0f} |"
+            f"| {task} | {result['wall_s']:.0f} | {scored['return_mean']:,.0f} | {spread(late)} "
+            f"| {result['peak_mb']:.0f} |",
+            flush=True,
         )
 
 

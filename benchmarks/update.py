@@ -49,7 +49,7 @@ def timed(work):
 
 def update(learner):
     for _ in range(UPDATES // 2):
-        learner.update(learner.q.sample(learner.n_step, 2))
+        learner.update(learner.sample(2))
 
 
 def operations(learner):

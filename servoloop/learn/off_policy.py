@@ -10,12 +10,13 @@ from pydantic import Field
 from torch import Tensor
 
 from servoloop.core.arrays import Array, Mask
-from servoloop.core.validation import Count, Positive
+from servoloop.core.validation import Count, Positive, Share
 from servoloop.learn.buffers.replay import Batch
 from servoloop.learn.collector import Collector
 from servoloop.learn.critics.q import QCritics, ReplaySettings
 from servoloop.learn.diagnostics import Diagnostics
 from servoloop.learn.diagnostics.replayed import diagnose_replay
+from servoloop.learn.horizon import Horizon
 from servoloop.learn.learner import Learner, Metrics
 from servoloop.learn.losses import QFunction
 from servoloop.learn.networks.actor import Actor, Sampler
@@ -46,6 +47,8 @@ class OffPolicySettings(Settings, ReplaySettings):
     lr: Positive | None = None
     """By default BASE_LR, falling as 1 / √inputs above BASE_INPUTS. Adam moves each weight by about `lr`, and a unit
     sums all of those moves, so the noise that a step makes in a unit then does not grow with its inputs."""
+    max_gamma: Share | None = None
+    """`gamma` rises to this as the policy learns to last through its episodes. See `learn/horizon.py`."""
     n_step: Annotated[Count, Field(le=100)] | None = None
     """By default 1, which has no bias from older policies, but 3 once an episode has terminated: a fall must be
     traced back to its cause."""
@@ -87,7 +90,9 @@ class OffPolicy(Learner):
         "reward_moments",
         "input_scale",
         "n_step",
+        "horizon",
     )
+    optional = ("horizon",)
     stored_as: ClassVar[dict[str, str]] = {"input_scale": "loudness"}
     actor_optimiser: Adam
     actor_lr: float
@@ -104,6 +109,7 @@ class OffPolicy(Learner):
         self.lr = settings.lr or BASE_LR * min(1.0, math.sqrt(BASE_INPUTS / critic_inputs))
         self.q = QCritics(self.actor, self.view, settings, settings, self.lr, critics)
         self.n_step = settings.n_step or 1
+        self.horizon = Horizon(settings.gamma, settings.max_gamma)
         self.obs_moments = RunningMoments(observations)
         self.reward_moments = RunningMoments()
         self.input_scale: Array = np.ones(observations)
@@ -122,7 +128,7 @@ class OffPolicy(Learner):
         """The actor's loss with no bonus and no rescaling. `gradient_variance` is of its gradient."""
 
     def diagnose(self) -> Diagnostics:
-        gamma = self.settings.gamma
+        gamma = self.horizon.gamma
         return diagnose_replay(self.actor, self.view, self.q, self.measured_loss, gamma, self.reward_scale)
 
     @property
@@ -133,7 +139,7 @@ class OffPolicy(Learner):
 
     def sample(self, batches: int = 1) -> Batch:
         """So many batches from replay. With a mirror symmetry, half of their rows are mirror images."""
-        return self._half_mirrored(self.q.sample(self.n_step, batches))
+        return self._half_mirrored(self.q.sample(self.n_step, self.horizon.gamma, batches))
 
     def learn_from_replay(self, batches: int) -> Metrics:
         return self.update(self.sample(batches))
@@ -179,9 +185,11 @@ class OffPolicy(Learner):
         _, action, encoded = self._sampler.act(obs)
         if at_random and not self.collector.signature.choices:
             action = encoded = self.q.rng.uniform(-1, 1, action.shape)
+        episode_lengths = self.collector.ages + 1
         step = self.collector.step(action, meanwhile)
+        self.horizon.note(step, episode_lengths)
         self.q.replay.add(obs, encoded, step.reward, step.next_obs, step.terminated, step.truncated)
-        if self.settings.n_step is None and step.terminated.any():
+        if self.settings.n_step is None and self.horizon.can_fall:
             self.n_step = N_STEP_WITH_TERMINATIONS
         if measure_rewards:
             self.reward_moments.update(step.reward)

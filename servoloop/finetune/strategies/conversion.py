@@ -36,7 +36,7 @@ def convert(source: Training, algo: str, machine: dict[str, Any]) -> Training:
         while training.collector.steps < SIMULATED_STEPS:
             learner.collect(measure_rewards=True)
         for _ in range(Q_UPDATES):
-            learner.update(learner.q.sample(learner.n_step), actor_too=False)
+            learner.update(learner.q.sample(learner.n_step, learner.horizon.gamma), actor_too=False)
     elif isinstance(learner, Online):
         for _ in range(V_STEPS):
             learner.play(actor_too=False)

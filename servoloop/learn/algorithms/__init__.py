@@ -85,6 +85,8 @@ def settings_from(target: Target, users: list[Layer]) -> Settings:
     if any(key in layer for _, layer in users for key in (*BUDGETS, "max_steps")):
         # The user's budget replaces the robot's: `--seconds 600` must not end early at the robot's `steps`.
         inherited.append(("the defaults", dict.fromkeys(BUDGETS)))
+    if "max_gamma" in defaults[1] and any("gamma" in layer for _, layer in users):
+        inherited.append(("the defaults", {"max_gamma": None}))  # The user's own discount holds for the whole run.
     settings = merge(algorithm.settings, [*inherited, *users, ("the settings", {"env": target.env})])
     _refuse_unused_keys(users, settings)
     if isinstance(settings, SacSettings) and (settings.data or settings.teacher) and not target.robot:

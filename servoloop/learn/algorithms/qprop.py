@@ -102,7 +102,7 @@ class ControlVariateCritic(QCritics):
         self.replay.add(*map(flatten_steps, columns))
 
         for _ in range(max(1, round(rollout.alive.sum() * self._settings.updates_per_step))):
-            obs, action, reward, next_obs, discount = self.sample(Q_N_STEP)
+            obs, action, reward, next_obs, discount = self.sample(Q_N_STEP, self._settings.gamma)
             (loss,) = self._step(obs, action, reward * reward_scale, next_obs, discount, self._actor.noise(len(obs)))
             self.update_targets(self._settings.tau)
         return loss

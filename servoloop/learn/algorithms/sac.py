@@ -50,8 +50,8 @@ LEAST_IMITATION_WEIGHT = 1e-3
 class SacSettings(OffPolicySettings):
     for_robots: ClassVar[dict[str, Any]] = OffPolicySettings.for_robots | {"n_step": 3}
     """A robot's command comes late, and shows only after some steps."""
-    for_gymnasium: ClassVar[dict[str, Any]] = {"short_episodes": True}
-    """A robot's task says itself when an episode is lost, and where the next one starts."""
+    for_gymnasium: ClassVar[dict[str, Any]] = {"short_episodes": True, "max_gamma": 0.997}
+    """A robot's folder says itself when an episode is lost, where the next one starts, and how far to look ahead."""
 
     actor_widths: Widths = Field(default_factory=lambda: [128, 128])
     critic_widths: Widths = Field(default_factory=lambda: [128, 128])
@@ -130,11 +130,11 @@ class Sac(OffPolicy):
 
     def update_with(self, recorded: RecordedReplay, share: float, batches: int, updates_so_far: int) -> Metrics:
         """So many updates, with `share` of each batch from recorded steps if the critics can learn from those."""
-        settings, rng = self.settings, self.q.rng
+        settings, gamma, rng = self.settings, self.horizon.gamma, self.q.rng
         recorded_size = round(settings.batch_size * share) if recorded.every and self.collector.is_like_the_robot else 0
-        parts = recorded.sample(batches, recorded_size, self.n_step, settings.gamma, rng)
+        parts = recorded.sample(batches, recorded_size, self.n_step, gamma, rng)
         if simulated_size := settings.batch_size - recorded_size:
-            parts.append(self.q.replay.sample(batches * simulated_size, self.n_step, settings.gamma, rng))
+            parts.append(self.q.replay.sample(batches * simulated_size, self.n_step, gamma, rng))
         mixed = self._half_mirrored(Batch.mixed(parts, batches))
         weight = recorded.weight(updates_so_far)
         if weight < LEAST_IMITATION_WEIGHT:

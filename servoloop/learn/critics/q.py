@@ -35,7 +35,6 @@ class QCritics(Saved):
         self, actor: Actor, view: CriticView, settings: Settings, replay_settings: ReplaySettings, lr: float, count: int
     ) -> None:
         """`count` critics, for the inputs of `view` and the actions of `actor`."""
-        self._gamma = settings.gamma
         self._batch_size = replay_settings.batch_size
         observations, actions = view.size, actor.head.out_features
         self.critics = QNetworks(observations + actions, settings.critic_widths, count).to(actor.device)
@@ -50,9 +49,9 @@ class QCritics(Saved):
         else:
             self.bf16 = replay_settings.precision == "bf16"
 
-    def sample(self, n_step: int, batches: int = 1) -> Batch:
+    def sample(self, n_step: int, gamma: float, batches: int = 1) -> Batch:
         """So many batches from replay, one after another in a single Batch."""
-        return self.replay.sample(batches * self._batch_size, n_step, self._gamma, self.rng)
+        return self.replay.sample(batches * self._batch_size, n_step, gamma, self.rng)
 
     def update_targets(self, tau: float) -> None:
         """θ̄ ← θ̄ + τ·(θ − θ̄). It ends an update of the critics, and counts it."""
