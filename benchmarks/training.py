@@ -42,7 +42,7 @@ CAP_S = 400
 FIXED = ({}, {"n_step": 1}, {"n_step": 3}, {"lr": BASE_LR}, {"short_episodes": False})
 
 CHEETAH, CHEETAH_MARK, CHEETAH_S = "HalfCheetah-v5", 4_500, 60
-CHEETAH_SEEDS = (100, 101, 102, 103, 104)
+CHEETAH_SEEDS = (200, 201, 202, 203, 204)
 """None of them was used in tuning."""
 
 LONG = (CHEETAH, "Hopper-v5", "Walker2d-v5", "Ant-v5")

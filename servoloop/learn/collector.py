@@ -13,6 +13,7 @@ from servoloop.learn.parallel.subprocess_env import SubprocessEnv
 from servoloop.learn.settings import Settings
 from servoloop.sim.envs.absent import AbsentBatch
 from servoloop.sim.envs.batch_env import BatchEnv, StepResult
+from servoloop.sim.envs.gym_batch import GymBatch
 from servoloop.sim.evaluation import checked_step, make_batch
 
 KEPT_OBSERVATIONS = 512
@@ -54,7 +55,7 @@ class Collector:
         """Some real observations, on which exports are verified."""
         self.ages = np.zeros(envs, dtype=np.int64)
         """How many steps into its episode each environment is."""
-        self._running = np.zeros(envs)
+        self.earned = np.zeros(envs)
         """The return so far of each environment's episode."""
         self._term_sums: dict[str, float] = {}
         self._term_rounds = 0
@@ -85,14 +86,14 @@ class Collector:
         self.close()
         self.target = target
         self._env = self._make(len(self.ages), seed)
-        self._running[...] = self.ages[...] = 0
+        self.earned[...] = self.ages[...] = 0
 
     def restart(self, which: Mask) -> None:
         """Begin a new episode in these environments. Those that they give up count toward no mean return."""
         if not which.any():
             return
         self._env.restart(which)
-        self._running[which] = self.ages[which] = 0
+        self.earned[which] = self.ages[which] = 0
 
     def step(self, actions: Array, meanwhile: Callable[[], None] = lambda: None) -> StepResult:
         """`actions` are a learner's: within ±1, or indices from 0. `meanwhile` runs before the step's end is known."""
@@ -107,19 +108,19 @@ class Collector:
             kept = rounds // KEEP_EVERY
             self.seen[kept % KEPT_OBSERVATIONS] = step.next_obs[kept % envs]
         self.steps += envs
-        self._running += step.reward
-        if len(ended := self._running[step.ended]):
+        self.earned += step.reward
+        if len(ended := self.earned[step.ended]):
             self.returns.extend(ended.tolist())
             self.return_sums += np.array([len(ended), ended.sum(), ended @ ended])
         self.ages += 1
-        self._running[step.ended] = self.ages[step.ended] = 0
+        self.earned[step.ended] = self.ages[step.ended] = 0
         for name, term in step.reward_terms.items():
             self._term_sums[name] = self._term_sums.get(name, 0.0) + float(term.mean())
         self._term_rounds += 1
         return replace(step, next_obs=self._joined(step.next_obs, step.next_privileged)) if self.privileged else step
 
     def state(self) -> State:
-        counts = {"steps": self.steps, "returns": list(self.returns), "running": self._running, "seen": self.seen}
+        counts = {"steps": self.steps, "returns": list(self.returns), "running": self.earned, "seen": self.seen}
         terms = {"term_sums": self._term_sums, "term_rounds": self._term_rounds}
         return {"env": self._env.state(), "ages": self.ages, "return_sums": self.return_sums, **counts, **terms}
 
@@ -128,13 +129,13 @@ class Collector:
         self.steps = state["steps"]
         self.returns = deque(state["returns"], self.returns.maxlen)
         self.return_sums[...] = state.get("return_sums", 0.0)
-        self._running[...] = state["running"]
+        self.earned[...] = state["running"]
         self.seen[...] = state["seen"]
         self.ages[...] = state["ages"]
         self._term_sums, self._term_rounds = state.get("term_sums", {}), state.get("term_rounds", 0)
 
     def close(self) -> None:
-        if isinstance(self._env, SubprocessEnv):
+        if isinstance(self._env, SubprocessEnv | GymBatch):
             self._env.close()
 
     def _joined(self, obs: Array, privileged: Array) -> Array:

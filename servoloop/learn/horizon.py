@@ -4,6 +4,9 @@ A short horizon finds a gait soon, where a long one settles for standing still. 
 the next 1 / (1 − γ) rewards, so a policy that has learned to last goes on to trade its balance for speed, and its
 return sags. The horizon therefore grows with the episodes survived. It stays put while every episode ends in a fall,
 and in a task that cannot end early.
+
+An early end may be a goal instead, and then to last is to fail. So the horizon grows only where lasting, over the first
+horizon, is already worth more than any ending has paid. Otherwise a longer one would make loitering beat the goal.
 """
 
 from servoloop.core.arrays import Array
@@ -15,24 +18,35 @@ GROWTH_STEPS = 25_000
 
 
 class Horizon(Saved):
-    saved = ("can_fall", "survived_steps")
+    saved = ("can_end_early", "best_ending", "survived_steps", "survived_return")
 
     def __init__(self, gamma: float, max_gamma: float | None) -> None:
         self._first_gamma = gamma
-        self._max_gamma = max_gamma or gamma
-        self.can_fall = False
+        self._max_gamma = max(gamma, max_gamma or gamma)
+        self.can_end_early = False
+        self.best_ending = 0.0
+        """The highest reward of a step that terminated its episode."""
         self.survived_steps = 0
-        """In the episodes that lasted to their time limit."""
+        self.survived_return = 0.0
+        """Both are sums over the episodes that lasted to their time limit, and earned something."""
 
     @property
     def gamma(self) -> float:
+        if not self._lasting_pays():
+            return self._first_gamma
         grown = 1 - (1 - self._first_gamma) / (1 + self.survived_steps / GROWTH_STEPS)
-        return max(self._first_gamma, min(grown, self._max_gamma)) if self.survived_steps else self._first_gamma
+        return min(grown, self._max_gamma)
 
-    def note(self, step: StepResult, episode_lengths: Array) -> None:
-        """`episode_lengths` include this step."""
-        self.can_fall |= bool(step.terminated.any())
-        if self.can_fall:
-            # Where steps earn nothing, as on the way to a goal, to reach the time limit is to fail.
-            has_survived = step.truncated & ~step.terminated & (step.reward > 0)
+    def note(self, step: StepResult, episode_lengths: Array, episode_returns: Array) -> None:
+        """The lengths and returns include this step."""
+        if step.terminated.any():
+            self.can_end_early = True
+            self.best_ending = max(self.best_ending, float(step.reward[step.terminated].max()))
+        if self.can_end_early and step.truncated.any():
+            has_survived = step.truncated & ~step.terminated & (episode_returns > 0)
             self.survived_steps += int(episode_lengths[has_survived].sum())
+            self.survived_return += float(episode_returns[has_survived].sum())
+
+    def _lasting_pays(self) -> bool:
+        reward_per_step = self.survived_return / max(self.survived_steps, 1)
+        return reward_per_step > (1 - self._first_gamma) * self.best_ending

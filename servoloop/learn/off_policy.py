@@ -31,8 +31,8 @@ BASE_LR, BASE_INPUTS = 2e-3, 24
 """The highest default rate, and the critics' inputs from which it falls. No higher rate has been tried widely."""
 N_STEP_WITH_TERMINATIONS = 3
 FLICKER_SAMPLES = 20_000
-EPISODE_GROWTH = 1 / 8
-"""The limit on a short episode grows by this share of the steps that each environment has taken."""
+FIRST_EPISODE_STEPS, EPISODE_GROWTH = 25, 1 / 8
+"""The limit on a short episode, and the share of each environment's steps so far by which it has grown."""
 WHOLE_SHARE = 1 / 8
 """The share of the environments whose episodes are never cut short."""
 MOST_AT_ONCE = 8
@@ -64,18 +64,21 @@ class OffPolicySettings(Settings, ReplaySettings):
     short_episodes: bool = False
     """Cut most episodes short while the policy is young. See `overdue_episodes`."""
 
+    def unused(self) -> dict[str, str]:
+        is_below = self.max_gamma is not None and self.max_gamma < self.gamma
+        return {"max_gamma": f"it is below gamma, which is {self.gamma}"} if is_below else {}
 
-def overdue_episodes(ages: Array, steps: int, gamma: float) -> Mask:
+
+def overdue_episodes(ages: Array, steps: int) -> Mask:
     """Which environments to restart, given each one's steps into its episode, and the steps of all so far.
 
     Many environments make each episode outlast thousands of updates. A young policy's first blunder, such as a fall
-    on its back, then fills replay with states that no good policy visits, and it learns to get along in those. So an
-    episode is limited to the discount's horizon at first, and the limit grows until it no longer matters. A few
-    environments keep their whole episodes, in case a reward comes only late.
+    on its back, then fills replay with states that no good policy visits, and it learns to get along in those. So
+    episodes are brief at first, and their limit grows until it no longer matters. A few environments keep their whole
+    episodes, in case a reward comes only late.
     """
     envs = len(ages)
-    horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
-    limit = horizon + EPISODE_GROWTH * steps / envs
+    limit = FIRST_EPISODE_STEPS + EPISODE_GROWTH * steps / envs
     may_be_cut = np.arange(envs) >= WHOLE_SHARE * envs
     return may_be_cut & (ages >= limit)
 
@@ -174,7 +177,7 @@ class OffPolicy(Learner):
         at_random = self.warms_up_at_random and steps_since_warmup < 0
         self.collect(at_random, measure_rewards=True, meanwhile=catch_up)
         if settings.short_episodes:
-            self.collector.restart(overdue_episodes(self.collector.ages, self.collector.steps, settings.gamma))
+            self.collector.restart(overdue_episodes(self.collector.ages, self.collector.steps))
         return metrics
 
     def collect(
@@ -185,11 +188,11 @@ class OffPolicy(Learner):
         _, action, encoded = self._sampler.act(obs)
         if at_random and not self.collector.signature.choices:
             action = encoded = self.q.rng.uniform(-1, 1, action.shape)
-        episode_lengths = self.collector.ages + 1
+        episode_lengths, earned_before = self.collector.ages + 1, self.collector.earned.copy()
         step = self.collector.step(action, meanwhile)
-        self.horizon.note(step, episode_lengths)
+        self.horizon.note(step, episode_lengths, earned_before + step.reward)
         self.q.replay.add(obs, encoded, step.reward, step.next_obs, step.terminated, step.truncated)
-        if self.settings.n_step is None and self.horizon.can_fall:
+        if self.settings.n_step is None and self.horizon.can_end_early:
             self.n_step = N_STEP_WITH_TERMINATIONS
         if measure_rewards:
             self.reward_moments.update(step.reward)

@@ -3,14 +3,17 @@
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 import pytest
 
 from servoloop import workflows
+from servoloop.core.errors import InputError
 from servoloop.formats.run import Run
 from servoloop.learn import horizon
 from servoloop.learn.algorithms import resolve_settings
 from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
+from servoloop.sim.envs.batch_env import StepResult
 from tests.support.envs import Steady
 from tests.support.training import assert_same_run, quick
 
@@ -20,17 +23,18 @@ LIMIT = 10
 class Falling(Steady):
     """Its first so many episodes end at their first step."""
 
-    def __init__(self, falls, reward):
+    def __init__(self, falls, reward, bonus):
         super().__init__()
-        self.falls, self.reward = falls, reward
+        self.falls, self.reward, self.bonus = falls, reward, bonus
 
     def step(self, action):
         obs, *_ = super().step(action)
-        return obs, self.reward, self.lifetime <= self.falls, False, {}
+        ends = self.lifetime <= self.falls
+        return obs, self.reward + self.bonus * ends, ends, False, {}
 
 
-def make(falls=1, reward=1.0):
-    return gymnasium.wrappers.TimeLimit(Falling(falls, reward), LIMIT)
+def make(falls=1, reward=1.0, bonus=0.0):
+    return gymnasium.wrappers.TimeLimit(Falling(falls, reward, bonus), LIMIT)
 
 
 @pytest.fixture(autouse=True)
@@ -54,11 +58,34 @@ def test_the_horizon_grows_with_the_episodes_survived_to_its_limit(episodes, ste
 
 @pytest.mark.parametrize(
     "settings",
-    [{"env": {"falls": 0}}, {"env": {"falls": 95}}, {"env": {"reward": 0.0}}, {"max_gamma": 0.9}, {"gamma": 0.99}],
-    ids=["it cannot fall", "it has never lasted", "the time limit is its failure", "a lower limit", "the user's own"],
+    [
+        pytest.param({"env": {"falls": 0}}, id="it cannot fall"),
+        pytest.param({"env": {"falls": 95}}, id="it has never lasted"),
+        pytest.param({"env": {"reward": 0.0}}, id="lasting earns nothing"),
+        pytest.param({"env": {"bonus": 150.0}}, id="its ending is a goal, which loitering must not beat"),
+        pytest.param({"gamma": 0.99}, id="the user's own"),
+    ],
 )
 def test_the_discount_holds(settings):
     assert discount_after(100, **settings) == pytest.approx(0.99)
+
+
+def test_a_goal_that_is_found_late_brings_the_first_horizon_back():
+    def step(reward, terminated):
+        flag = np.array([terminated])
+        return StepResult(np.zeros((1, 1)), np.array([reward]), flag, ~flag, flag)
+
+    growing = horizon.Horizon(0.99, 0.997)
+    growing.note(step(0.0, True), np.array([3]), np.array([2.0]))
+    growing.note(step(1.0, False), np.array([20]), np.array([20.0]))
+    assert growing.gamma == pytest.approx(0.995)
+    growing.note(step(150.0, True), np.array([9]), np.array([158.0]))
+    assert growing.gamma == 0.99
+
+
+def test_a_limit_below_the_discount_is_refused():
+    with pytest.raises(InputError, match="below gamma"):
+        discount_after(1, max_gamma=0.9)
 
 
 def test_a_user_may_give_both_ends():

@@ -92,7 +92,7 @@ class SacSettings(OffPolicySettings):
             reasons |= dict.fromkeys(keys, "there is no --data, and no teacher")
         elif self.imitation_only or not self.use_model:
             reasons |= dict.fromkeys(of_later_learning, "it only imitates")
-        return reasons
+        return super().unused() | reasons
 
 
 class Sac(OffPolicy):
