@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, OneOf, Sequence, Text, Tuple
 
+from servoloop import workflows
 from servoloop.core.errors import Fault, InputError
 from servoloop.core.spaces import Space
 from servoloop.core.target import gymnasium_target
@@ -12,6 +13,7 @@ from servoloop.sim.envs.gym_making import DEFAULT_EPISODE_STEPS
 from servoloop.sim.envs.gym_spaces import describe_space
 from servoloop.sim.evaluation import make_batch, score
 from tests.support.envs import NESTED, Sampled, Steady
+from tests.support.training import quick
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,60 @@ def test_the_last_info_says_whether_an_episode_succeeded(infos, rate):
             return *super().step(action)[:4], infos[self.age - 1]
 
     assert score(gymnasium_target(lambda: Telling(dies_at=2)), stand_still, 3, 0).success_rate == rate
+
+
+@pytest.mark.parametrize("limit", [150, 500])
+def test_a_given_time_limit_replaces_the_one_inside_a_function(limit):
+    target = gymnasium_target(lambda: gymnasium.Wrapper(gymnasium.wrappers.TimeLimit(Steady(), 200)))
+    limited = target.with_env([("", {"env": {"max_episode_steps": limit}})])
+    assert score(limited, stand_still, 1, 0).return_mean == limit
+
+
+@pytest.mark.parametrize("scale", [0.001, 100])
+def test_a_reward_threshold_is_held_against_the_rewards_that_it_was_meant_for(scale):
+    def push_left(obs):
+        return np.zeros(len(obs), dtype=int)
+
+    def balance(obs):
+        return (obs @ [0.1, 0.5, 10, 2] > 0).astype(int)
+
+    def make():
+        return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda reward: scale * reward)
+
+    assert score(gymnasium_target(make), push_left, 2, 0).success_rate == 0
+    balanced = score(gymnasium_target(make), balance, 2, 0)
+    assert (balanced.success_rate, balanced.return_mean) == (1, pytest.approx(500 * scale))
+
+
+def test_an_ending_may_be_an_array_of_one_value_but_not_of_two():
+    class Comparing(Steady):
+        def __init__(self, values):
+            super().__init__()
+            self.values, self.dt = values, np.nan
+
+        def step(self, action):
+            obs, reward, *_ = super().step(action)
+            return obs, reward, np.full(self.values, self.age) > 2, False, {}
+
+    assert score(gymnasium_target(lambda: Comparing(1)), stand_still, 3, 0).return_mean == 3
+    with pytest.raises(Fault, match="failed in `obs, reward, terminated"):
+        score(gymnasium_target(lambda: Comparing(2)), stand_still, 3, 0)
+
+
+def test_each_environment_that_training_makes_is_closed():
+    made, closed = [], []
+
+    class Connected(Steady):
+        def __init__(self):
+            super().__init__(dies_at=3)
+            made.append(self)
+
+        def close(self):
+            closed.append(self)
+
+    workflows.train(Connected, config=quick("sac"), steps=96, out="run")
+    assert len(made) > 16
+    assert sorted(map(id, closed)) == sorted(map(id, made))
 
 
 class ShortOrLong(Steady):

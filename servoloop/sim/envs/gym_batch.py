@@ -1,5 +1,6 @@
 """Gymnasium environments as a BatchEnv."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +10,14 @@ from servoloop.core.arrays import Array, Mask, State
 from servoloop.core.errors import Fault, InputError, ServoloopError, describe
 from servoloop.core.target import Target
 from servoloop.sim.envs.batch_env import StepResult, no_privileged
-from servoloop.sim.envs.gym_making import Env, explain, make_env
+from servoloop.sim.envs.gym_making import Env, OwnReturn, explain, make_env
 from servoloop.sim.envs.gym_spaces import describe_spaces, env_signature
 from servoloop.system.notices import warn
 
 
 class GymBatch:
     """An episode succeeds if its last `info["is_success"]` is true or, without that, if it earns the environment's
-    `reward_threshold`.
+    `reward_threshold`, in the rewards that it pays under its wrappers.
 
     The state of an environment is the seed of its episode and the actions since. Replaying them restores any
     environment that is deterministic given its seed, with no pickle and no knowledge of its insides.
@@ -25,6 +26,8 @@ class GymBatch:
     def __init__(self, target: Target, size: int, seed: int, render_mode: str | None = None) -> None:
         self._name = name = target.name.name
         self.envs = [make_env(target, render_mode) for _ in range(size)]
+        self.close = weakref.finalize(self, _close_all, self.envs, name)
+        """It also runs once the batch is dropped, since an environment may hold a process or a connection."""
         if len({id(env.unwrapped) for env in self.envs}) < size:
             raise InputError(f"{name} returns the same environment each time. It must make a new one at each call.")
         first = self.envs[0]
@@ -35,12 +38,12 @@ class GymBatch:
         self.judges_success = threshold is not None
         """It also becomes true once an `info` has held `is_success`."""
         self._has_warned = False
-        self._threshold = np.inf if threshold is None else threshold
+        self._threshold = threshold
+        self._own_returns = [OwnReturn.placed_in(env) for env in self.envs] if self.judges_success else []
         self._dtype = np.result_type(*(leaf.dtype for leaf in self._acted.leaves))
         self._rng = np.random.default_rng(seed)
         self._seeds = self._rng.integers(2**31, size=size)
         self._taken: list[list[Array]] = [[] for _ in range(size)]
-        self._returns = np.zeros(size)
         try:
             self.obs: Array = self._flattened([self._reset_one(index) for index in range(size)])
         except Fault as fault:
@@ -84,7 +87,6 @@ class GymBatch:
 
     def _reset_one(self, index: int) -> Any:
         self._taken[index] = []
-        self._returns[index] = 0.0
         try:
             obs, _ = self.envs[index].reset(seed=int(self._seeds[index]))
         except ServoloopError:
@@ -98,15 +100,15 @@ class GymBatch:
         self._taken[index].append(action)
         try:
             obs, reward, terminated, truncated, info = self.envs[index].step(self._acted.unflatten_action(action))
-            reward, verdict = float(reward), info.get("is_success") if info else None
+            reward, terminated, truncated = float(reward), bool(terminated), bool(truncated)
+            verdict = info.get("is_success") if info else None
         except ServoloopError:
             raise
         except Exception as error:
             call = "obs, reward, terminated, truncated, info = step(action)"
             raise Fault(f"{self._name} failed in `{call}`: {explain(error)}") from error
-        self._returns[index] += reward
         if verdict is None or not self._is_true_or_false(verdict):
-            verdict = self._returns[index] >= self._threshold
+            verdict = self._threshold is not None and self._own_returns[index].total >= self._threshold
         else:
             self.judges_success = True
         return obs, reward, terminated, truncated, bool((terminated or truncated) and verdict)
@@ -123,6 +125,14 @@ class GymBatch:
             return self._observed.flatten(observations)
         except (LookupError, TypeError, ValueError) as error:
             raise Fault(f"{self._name} gave an observation that does not fit its space: {describe(error)}") from error
+
+
+def _close_all(envs: list[Env], name: str) -> None:
+    for env in envs:
+        try:
+            env.close()
+        except Exception as error:
+            warn(f"{name} failed in `close()`: {explain(error)}")
 
 
 def _own_name(target: Target, env: Env) -> str:

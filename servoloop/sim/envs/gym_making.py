@@ -50,6 +50,29 @@ def make_env(target: Target, render_mode: str | None = None) -> Env:
     return env if is_limited else TimeLimit(env, DEFAULT_EPISODE_STEPS)
 
 
+class OwnReturn(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Sums an episode's rewards as the environment pays them, before any wrapper has scaled or shaped them."""
+
+    total = 0.0
+
+    @classmethod
+    def placed_in(cls, env: Env) -> "OwnReturn":
+        """Under the innermost wrapper. What `make_env` returns always has one."""
+        *_, innermost, own = _layers_of(env)
+        assert isinstance(innermost, gymnasium.Wrapper)
+        innermost.env = counter = cls(own)
+        return counter
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self.total = 0.0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        self.total += float(result[1])
+        return result
+
+
 def send_target(target: Target, file: Path) -> None:
     """For a child process. The target may hold a closure, so it is pickled: `file` must be private and temporary."""
     try:
@@ -65,7 +88,9 @@ def receive_target(file: Path) -> Target:
 
 
 def warn_of_running_statistics(target: Target) -> None:
-    if any(isinstance(layer, NormalizeObservation) for layer in _layers_of(make_env(target))):
+    with make_env(target) as env:
+        normalises = any(isinstance(layer, NormalizeObservation) for layer in _layers_of(env))
+    if normalises:
         warn(
             "NormalizeObservation starts afresh in each new environment, so the policy will be given other inputs than "
             "it learned from. Leave it out: training normalises observations, and keeps that in the policy file."
@@ -134,7 +159,15 @@ def _call(function: EnvFunction, arguments: dict[str, Any], name: str) -> Env:
     env = function(**arguments)
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{name} must return one gymnasium.Env, and it returned {type(env).__name__}.")
-    return TimeLimit(env, limit) if limit else env
+    return TimeLimit(_without_time_limits(env), limit) if limit else env
+
+
+def _without_time_limits(env: Env) -> Env:
+    if isinstance(env, TimeLimit):
+        return _without_time_limits(env.env)
+    if isinstance(env, gymnasium.Wrapper):
+        env.env = _without_time_limits(env.env)
+    return env
 
 
 def _import(module: str, folder: Path | None) -> ModuleType:

@@ -86,7 +86,7 @@ def _rate_hz(env: gymnasium.Env[Any, Any]) -> float | None:
         period_s = float(getattr(env.unwrapped, "dt", 0.0))
     except (TypeError, ValueError):
         return None
-    return 1 / period_s if period_s else None
+    return 1 / period_s if 0 < period_s < np.inf else None
 
 
 def _check_observations(_: Any, described: Space) -> None:

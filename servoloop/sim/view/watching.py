@@ -88,7 +88,7 @@ def _robot_show(target: Target, seed: int) -> Show:
 def _gymnasium_show(target: Target, seed: int, stack: ExitStack) -> Show:
     """In MuJoCo's viewer, if the environment has a `model` and `data` as Gymnasium's own do, or else as it renders."""
     env = GymBatch(target, 1, seed)
-    stack.callback(env.envs[0].close)
+    stack.callback(env.close)
     inner: Any = env.envs[0].unwrapped
     period_s = 1 / (env.signature.rate_hz or inner.metadata.get("render_fps") or DEFAULT_RATE_HZ)
     if isinstance(getattr(inner, "model", None), mujoco.MjModel) and isinstance(
@@ -104,5 +104,5 @@ def _gymnasium_show(target: Target, seed: int, stack: ExitStack) -> Show:
             f'{target.name.name} cannot be watched: it has no MuJoCo model, and no render mode "human".{instead}'
         )
     env = GymBatch(target, 1, seed, "human")
-    stack.callback(env.envs[0].close)
+    stack.callback(env.close)
     return Show(env, OwnScreen(), period_s)
