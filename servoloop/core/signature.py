@@ -79,12 +79,15 @@ class PolicySignature(Table):
         return np.asarray((2 * actions - high - low) / (high - low))
 
     def _facts(self) -> list[str]:
+        def named(name: str, unit: str) -> str:
+            return f'"{name}" [{unit}]' if unit else f'"{name}"'
+
         return [
             f'the name "{self.name}"',
             f"a rate of {self.rate_hz:.10g} Hz" if self.rate_hz else "no rate",
             *(f"{place} = {text}" for place, text in self.wiring.items()),
-            *(f'the observation "{each.name}" [{each.unit}]' for each in self.observations),
-            *(f'the action "{each.name}" [{each.unit}]' for each in self.actions),
+            *(f"the observation {named(each.name, each.unit)}" for each in self.observations),
+            *(f"the action {named(each.name, each.unit)}" for each in self.actions),
             f"{self.choices} discrete actions" if self.choices else "continuous actions",
             f"actions from {self.low} to {self.high}",
         ]

@@ -27,6 +27,9 @@ class Learner(Saved, ABC):
     side_thread: Executor | None = None
     """The loop lends one where there is a core for it. No result may depend on whether there is one."""
 
+    def start(self) -> None:
+        """Start any helper processes. The loop calls it before the first `advance`, off the budget's clock."""
+
     @abstractmethod
     def advance(self) -> Metrics:
         """Step each environment once, learn if it is time to, and return any new metrics."""
@@ -36,4 +39,4 @@ class Learner(Saved, ABC):
         return Diagnostics()
 
     def close(self) -> None:
-        """End whatever `advance` started."""
+        """End whatever `start` started."""

@@ -59,7 +59,7 @@ def _in_child(out: Path, *arguments: str | Path) -> None:
     except InputError as error:
         lacks_gl = no_screen and bool(re.search("GL|egl|died as it started", str(error)))
         hint = " With no screen, MuJoCo needs EGL (libegl1 and libgl1-mesa-dri on Debian)." if lacks_gl else ""
-        raise InputError(f"cannot film an episode: {error}.{hint}") from error
+        raise InputError(f"cannot film an episode: {str(error).rstrip('.')}.{hint}") from error
     finally:
         child.close(1.0)
 

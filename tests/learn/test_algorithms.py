@@ -2,7 +2,9 @@
 
 import os
 import signal
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ from servoloop.core.errors import InputError
 from servoloop.formats.policy.file import Policy
 from servoloop.formats.run import Run
 from servoloop.learn.algorithms import ALGORITHMS
+from servoloop.learn.algorithms.a3c import A3c
+from servoloop.learn.training import loop
 from servoloop.learn.training.loop import Training
 from tests.support.commands import ROOT, child_of, has_ended, wait_for
 from tests.support.envs import PREFIX
@@ -112,6 +116,24 @@ def test_a3c_learns_and_a_killed_process_leaves_a_checkpoint_and_no_other(cli, v
         assert "a3c worker 0 died: signal 9" in result["fault"]
         resumed = workflows.train(f"{PREFIX}Aim-v0", steps=result["steps"] + 500, out="run", resume=True)
         assert result["steps"] + 500 <= resumed["steps"] <= result["steps"] + 500 + 256
+
+
+def test_a3cs_seconds_begin_once_its_workers_are_ready(monkeypatch):
+    start = A3c.start
+
+    def start_for_an_hour(learner):
+        start(learner)
+        monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 3600))
+
+    monkeypatch.setattr(A3c, "start", start_for_an_hour)
+    result = workflows.train(f"{PREFIX}Aim-v0", config=quick("a3c", "workers = 1"), steps=2000, seconds=600)
+    assert result["steps"] >= 2000
+
+
+def test_a_resumed_run_says_when_its_budget_is_already_spent(capsys):
+    workflows.train("Pendulum-v1", steps=64, out="run")
+    assert workflows.train("Pendulum-v1", steps=32, out="run", resume=True)["steps"] == 64
+    assert "64 steps" in capsys.readouterr().err.partition("already spent")[2]
 
 
 def test_policy_evaluation_recovers_a_known_value():

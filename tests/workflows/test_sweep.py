@@ -265,6 +265,13 @@ def test_settings_go_on_by_their_median_seed_and_a_failure_ranks_last():
     assert not again.is_due(3, 0, 0)
 
 
+def test_settings_that_tie_at_the_cut_all_go_on():
+    standings = Standings(Plan(seeds=[0], vary={"lr": [1, 2, 3, 4]}, fixed={"steps": 1000}), Path("standings.json"))
+    for choice, value in enumerate([9, 9, 1, 9]):
+        standings.record(trial_name(choice, 0), {"steps": 1, "return_mean": value, "success_rate": None})
+    assert standings.choices_in_round(1) == [0, 1, 3]
+
+
 def test_a_finalist_that_fails_gives_way_to_the_runner_up():
     plan = Plan(seeds=[0], vary={"lr": [1, 2]}, fixed={"steps": 1000})
     standings = Standings(plan, Path("standings.json"))

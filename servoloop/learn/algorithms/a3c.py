@@ -63,8 +63,6 @@ class A3c(A2c):
         """The newest from any worker."""
 
     def advance(self) -> Metrics:
-        if not self._workers:
-            self._start()
         time.sleep(POLL_EVERY_S)
         self._shared_parameters.pull(with_moments=True)
         self._shared_parameters.lr_share[0] = self.lr_share
@@ -88,7 +86,7 @@ class A3c(A2c):
         if self._cores:
             os.sched_setaffinity(0, self._cores)
 
-    def _start(self) -> None:
+    def start(self) -> None:
         settings = self.settings
         if settings.workers > settings.threads and hasattr(os, "sched_setaffinity"):
             # The workers inherit it, so `threads` bounds them all. Which cores is left to chance, for other runs' sake.

@@ -72,6 +72,10 @@ class Training:
                 self._record(run, self.evaluations.scheduled())  # So that nothing worse than the imitator is kept.
                 save_checkpoint(run.checkpoint, self.state())
                 show(self)
+            if not self._finished():
+                before_start = time.monotonic()
+                self.learner.start()
+                started += time.monotonic() - before_start
             with self.side_thread():
                 while stop.number is None and not self._finished():
                     if self.settings.anneal_lr:

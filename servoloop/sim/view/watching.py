@@ -34,7 +34,7 @@ class WatchedEpisode:
     was_disturbed: bool
 
     def __str__(self) -> str:
-        verdict = {None: "", True: ", success", False: ", no success"}[self.success]
+        verdict = {None: "", True: ", success", False: ", failure"}[self.success]
         return f"return {self.total_reward:.1f}{verdict}{', disturbed' if self.was_disturbed else ''}"
 
 

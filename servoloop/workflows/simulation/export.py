@@ -19,6 +19,8 @@ from servoloop.system.files import require_new, write_atomically
 
 def run_export(folder: Path, out: Path) -> dict[str, Any]:
     run = Run.open(folder)
+    if run.record.command == "sweep":
+        raise InputError(f"{folder} is a sweep. Export a run in {run.trials}, such as its `best`.")
     require_new(out)
     exported = _exported(run)
     if exported is None:

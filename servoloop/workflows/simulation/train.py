@@ -60,6 +60,9 @@ def run_train(
             stack.callback(training.close)
             data = _find_data(training.target, training.settings, run)
             run = run.with_settings(training.settings.model_dump())
+            if training.progress >= 1:
+                spent = f"{training.collector.steps:,} steps and {training.seconds:.0f} s"
+                warn(f"the budget is already spent: --steps and --seconds include the run's {spent} so far.")
         else:
             folder = new_folder(out, "train")
             settings = resolve_settings(target, config, flags)

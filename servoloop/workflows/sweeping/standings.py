@@ -57,24 +57,30 @@ class Standings:
         return self._results.get(trial_name(choice, seed), [])
 
     def choices_in_round(self, round_index: int) -> list[int]:
-        """The settings that train in a round, once those before it are complete."""
+        """The settings that train in a round, once those before it are complete: the better half of the last round's.
+
+        Any that tie with the last of those go on too, as all do while no trial has begun to learn.
+        """
         if round_index == 0:
             return list(range(len(self._plan.choices)))
-        earlier = self.ranked(self.choices_in_round(round_index - 1), round_index - 1)
-        return earlier[: math.ceil(len(earlier) / 2)]
+        last_round = round_index - 1
+        earlier = self.ranked(self.choices_in_round(last_round), last_round)
+        half = math.ceil(len(earlier) / 2)
+        cut_off = self._merit(earlier[half - 1], last_round)
+        return earlier[:half] + [choice for choice in earlier[half:] if self._merit(choice, last_round) == cut_off]
 
     def is_due(self, choice: int, seed: int, round_index: int) -> bool:
         results = self.of(choice, seed)
         return len(results) <= round_index and not any("error" in each for each in results)
 
     def ranked(self, choices: list[int], round_index: int) -> list[int]:
-        """Best first: by the fewest failures, then the median success, then the median return."""
+        """Best first."""
+        return sorted(choices, key=lambda choice: self._merit(choice, round_index), reverse=True)
 
-        def rank(choice: int) -> tuple[int, float, float]:
-            completed = self.completed(choice, round_index)
-            return len(completed), median(completed, "success_rate") or 0.0, median(completed, "return_mean") or 0.0
-
-        return sorted(choices, key=rank, reverse=True)
+    def _merit(self, choice: int, round_index: int) -> tuple[int, float, float]:
+        """The fewest failures count first, then the median success, and then the median return."""
+        completed = self.completed(choice, round_index)
+        return len(completed), median(completed, "success_rate") or 0.0, median(completed, "return_mean") or 0.0
 
     def completed(self, choice: int, round_index: int) -> dict[int, TrialResult]:
         """By seed, the results of the trials that got through a round."""
