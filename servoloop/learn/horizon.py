@@ -5,6 +5,9 @@ the next 1 / (1 − γ) rewards, so a policy that has learned to last goes on to
 return sags. The horizon therefore grows with the episodes survived. It stays put while every episode ends in a fall,
 and in a task that cannot end early.
 
+A fall takes seconds, whatever the steps' rate, so that is the unit of the limit. To look further ahead than a fall
+takes only blurs the effect of each action, and slows the learning of a gait.
+
 An early end may be a goal instead, and then to last is to fail. So the horizon grows only where lasting, over the first
 horizon, is already worth more than any ending has paid. Otherwise a longer one would make loitering beat the goal.
 """
@@ -15,6 +18,17 @@ from servoloop.sim.envs.batch_env import StepResult
 
 GROWTH_STEPS = 25_000
 """The horizon grows by its first length for each so many steps survived."""
+LONGEST_S = 3.0
+LARGEST_GAMMA = 0.997
+"""No longer horizon has been tried."""
+
+
+def default_max_gamma(gamma: float, rate_hz: float | None) -> float | None:
+    """None where `gamma` already looks far enough ahead, or a step has no known duration."""
+    longest_steps = LONGEST_S * (rate_hz or 0.0)
+    if longest_steps * (1 - gamma) <= 1:
+        return None
+    return min(1 - 1 / longest_steps, LARGEST_GAMMA)
 
 
 class Horizon(Saved):

@@ -23,9 +23,9 @@ LIMIT = 10
 class Falling(Steady):
     """Its first so many episodes end at their first step."""
 
-    def __init__(self, falls, reward, bonus):
+    def __init__(self, falls, reward, bonus, dt):
         super().__init__()
-        self.falls, self.reward, self.bonus = falls, reward, bonus
+        self.falls, self.reward, self.bonus, self.dt = falls, reward, bonus, dt
 
     def step(self, action):
         obs, *_ = super().step(action)
@@ -33,8 +33,8 @@ class Falling(Steady):
         return obs, self.reward + self.bonus * ends, ends, False, {}
 
 
-def make(falls=1, reward=1.0, bonus=0.0):
-    return gymnasium.wrappers.TimeLimit(Falling(falls, reward, bonus), LIMIT)
+def make(falls=1, reward=1.0, bonus=0.0, dt=0.008):
+    return gymnasium.wrappers.TimeLimit(Falling(falls, reward, bonus, dt), LIMIT)
 
 
 @pytest.fixture(autouse=True)
@@ -63,11 +63,17 @@ def test_the_horizon_grows_with_the_episodes_survived_to_its_limit(episodes, ste
         pytest.param({"env": {"falls": 95}}, id="it has never lasted"),
         pytest.param({"env": {"reward": 0.0}}, id="lasting earns nothing"),
         pytest.param({"env": {"bonus": 150.0}}, id="its ending is a goal, which loitering must not beat"),
+        pytest.param({"env": {"dt": 0.05}}, id="it already looks five seconds ahead"),
+        pytest.param({"env": {"dt": 0.0}}, id="its steps have no duration"),
         pytest.param({"gamma": 0.99}, id="the user's own"),
     ],
 )
 def test_the_discount_holds(settings):
     assert discount_after(100, **settings) == pytest.approx(0.99)
+
+
+def test_the_horizon_stops_at_three_seconds():
+    assert discount_after(1 + 30 * LIMIT, env={"dt": 0.02}) == pytest.approx(1 - 1 / 150)
 
 
 def test_a_goal_that_is_found_late_brings_the_first_horizon_back():
@@ -97,7 +103,7 @@ def test_a_robot_keeps_its_own_discount():
 
 
 def test_a_resumed_run_goes_on_with_the_horizon_that_it_had():
-    task, config = "InvertedPendulum-v5", quick("sac", "envs = 1\n[env]\nmax_episode_steps = 6")
+    task, config = "InvertedPendulum-v5", quick("sac", "envs = 1\nmax_gamma = 0.997\n[env]\nmax_episode_steps = 6")
     workflows.train(task, config=config, steps=160, out="whole")
     workflows.train(task, config=config, steps=100, out="parts")
     assert Training.load(Run.open(Path("parts")))[0].learner.horizon.gamma > 0.99

@@ -18,6 +18,7 @@ from servoloop.learn.algorithms.replay_ac import ReplayAc, ReplayAcSettings
 from servoloop.learn.algorithms.sac import Sac, SacSettings
 from servoloop.learn.algorithms.sac_with_data import SacWithData
 from servoloop.learn.collector import Collector
+from servoloop.learn.horizon import default_max_gamma
 from servoloop.learn.learner import Learner
 from servoloop.learn.settings import BUDGETS, GYMNASIUM_EVAL_STEPS, Settings
 from servoloop.sim.evaluation import make_batch
@@ -61,7 +62,8 @@ def resolve_settings(target: Target, config: str | Path | None, flags: Mapping[s
 def settings_from(target: Target, users: list[Layer]) -> Settings:
     """`users` are the user's own layers of settings, each with the name of its source. Later ones win."""
     target = target.with_env(users)
-    discrete = target.robot is None and bool(make_batch(target, 1, 0).signature.choices)
+    gym_signature = None if target.robot else make_batch(target, 1, 0).signature
+    discrete = bool(gym_signature and gym_signature.choices)
     general: list[Layer] = [("the defaults", {"algo": "ppo" if discrete else "sac"})]
     by_algorithm: dict[str, Layer] = {}
     if target.robot:
@@ -85,8 +87,10 @@ def settings_from(target: Target, users: list[Layer]) -> Settings:
     if any(key in layer for _, layer in users for key in (*BUDGETS, "max_steps")):
         # The user's budget replaces the robot's: `--seconds 600` must not end early at the robot's `steps`.
         inherited.append(("the defaults", dict.fromkeys(BUDGETS)))
-    if "max_gamma" in defaults[1] and any("gamma" in layer for _, layer in users):
-        inherited.append(("the defaults", {"max_gamma": None}))  # The user's own discount holds for the whole run.
+    # A robot's own discount, or the user's, holds for the whole run.
+    if gym_signature and algorithm.learner is Sac and not any("gamma" in layer for _, layer in users):
+        max_gamma = default_max_gamma(SacSettings.model_fields["gamma"].default, gym_signature.rate_hz)
+        inherited.append(("the defaults", {"max_gamma": max_gamma}))
     settings = merge(algorithm.settings, [*inherited, *users, ("the settings", {"env": target.env})])
     _refuse_unused_keys(users, settings)
     if isinstance(settings, SacSettings) and (settings.data or settings.teacher) and not target.robot:

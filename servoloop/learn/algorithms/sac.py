@@ -50,8 +50,8 @@ LEAST_IMITATION_WEIGHT = 1e-3
 class SacSettings(OffPolicySettings):
     for_robots: ClassVar[dict[str, Any]] = OffPolicySettings.for_robots | {"n_step": 3}
     """A robot's command comes late, and shows only after some steps."""
-    for_gymnasium: ClassVar[dict[str, Any]] = {"short_episodes": True, "max_gamma": 0.997}
-    """A robot's folder says itself when an episode is lost, where the next one starts, and how far to look ahead."""
+    for_gymnasium: ClassVar[dict[str, Any]] = {"short_episodes": True}
+    """A robot's folder says itself when an episode is lost, and where the next one starts."""
 
     actor_widths: Widths = Field(default_factory=lambda: [128, 128])
     critic_widths: Widths = Field(default_factory=lambda: [128, 128])
