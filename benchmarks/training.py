@@ -5,15 +5,17 @@ python -m benchmarks.training FOLDER --peers PYTHON [--libraries NAME...] [--cap
 PYTHON is the interpreter of an environment with `sbx-rl`, `rltools[mkl]` and `gymnasium[mujoco]`, and RLtools needs a
 C++ compiler. Runs take one core, one after another, and those that FOLDER already holds are not repeated.
 
-race     the time to a mark, for each library at its defaults: about an hour
+race     the time to a mark, for each library at its defaults: 75 minutes
 seeds    whether all of five seeds of ours learn HalfCheetah within a minute: five minutes
 rules    our steps to the race's marks, with each default that adapts to the task held fixed in turn: ten minutes
+inputs   the same for the defaults that adapt to many inputs, by the return on Humanoid: twenty minutes
 recipe   steps a second, where the peers get our settings: twenty minutes
-long     our returns through a million steps on the tasks that the defaults were tuned on: half an hour
+long     our returns through a million steps on the tasks that the defaults were tuned on: 45 minutes
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -39,7 +41,10 @@ longer horizon than any library's default."""
 MARK_SHARE = 0.95
 """A mark lies this far from the return of random actions to the task's threshold."""
 CAP_S = 400
-FIXED = ({}, {"n_step": 1}, {"n_step": 3}, {"lr": BASE_LR}, {"short_episodes": False})
+FIXED = ({}, {"n_step": 1}, {"n_step": 3}, {"short_episodes": False})
+WIDE, WIDE_S = "Humanoid-v5", 120
+"""The race's tasks have too few inputs to lower the learning rate, and no contact forces. This one has both."""
+FIXED_IF_WIDE = ({}, {"lr": BASE_LR}, {"quiet_flicker": False})
 
 CHEETAH, CHEETAH_MARK, CHEETAH_S = "HalfCheetah-v5", 4_500, 60
 CHEETAH_SEEDS = (200, 201, 202, 203, 204)
@@ -182,6 +187,14 @@ def rules(runs):
             print(f"| {task} | {fixed or 'none'} | {', '.join(steps)} |", flush=True)
 
 
+def inputs(runs):
+    print(f"| Held fixed | Mean return on {WIDE} in the second half of {WIDE_S} s, by seed |")
+    for fixed in FIXED_IF_WIDE:
+        curves = [runs.to_mark(OURS, WIDE, seed, math.inf, WIDE_S, "--gap", 10, fixed=fixed) for seed in SEEDS]
+        late = [np.mean([point["return"] for point in curve if point["seconds"] > WIDE_S / 2]) for curve in curves]
+        print(f"| {fixed or 'none'} | {', '.join(f'{mean:,.0f}' for mean in sorted(late))} |", flush=True)
+
+
 def our_recipe(library, algo):
     """As far as the peer allows. Stable-Baselines3 cannot normalise its critics, or update the actor less often."""
     if algo == "PPO":
@@ -254,7 +267,7 @@ def long(runs):
 
 
 def main():
-    parts = {"race": race, "seeds": seeds, "rules": rules, "recipe": recipe, "long": long}
+    parts = {"race": race, "seeds": seeds, "rules": rules, "inputs": inputs, "recipe": recipe, "long": long}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--peers", metavar="PYTHON", help="without it, only servoloop runs")
