@@ -61,6 +61,7 @@ class LearnerBesideLoop:
 
     def close(self):
         self._do(lambda: None)
+        self._writer.close()
         self._state.training.close()
 
     def _do(self, job, *arguments):
