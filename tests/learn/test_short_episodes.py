@@ -7,7 +7,7 @@ from servoloop import workflows
 from servoloop.learn.algorithms import resolve_settings
 from servoloop.learn.training.loop import Training
 from servoloop.robots import find_target
-from tests.support.envs import Counting
+from tests.support.envs import PREFIX, Counting
 from tests.support.training import assert_same_run, quick
 
 ENVS = 16
@@ -32,6 +32,18 @@ def test_a_cut_is_bootstrapped_and_no_target_reaches_across_it():
     assert set(steps_ahead.tolist()) == {1, 2, 3}
     np.testing.assert_allclose(batch.discount, 0.99**steps_ahead, rtol=1e-6)
     np.testing.assert_allclose(batch.reward, (1 - 0.99**steps_ahead) / 0.01, rtol=1e-4)
+
+
+def test_later_episodes_run_whole_and_only_whole_ones_have_their_returns_counted():
+    target = find_target(f"{PREFIX}CountingLong-v0")
+    learner = Training(target, resolve_settings(target, None, {"updates_per_step": 0.001})).learner
+    ages = []
+    for _ in range(300):
+        learner.advance()
+        ages.append(learner.collector.ages.copy())
+    assert np.max(ages[:40], axis=0).tolist() == [39] * 2 + [28] * (ENVS - 2)
+    assert np.max(ages[-80:], axis=0).tolist() == [39] * ENVS
+    assert set(learner.collector.returns) == {40}
 
 
 def test_it_can_be_turned_off():

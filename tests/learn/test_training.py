@@ -155,33 +155,6 @@ def test_only_observations_that_flicker_are_made_quiet():
     assert sizes.tolist() == pytest.approx([1, 0.04, 3, 3.3], rel=0.35)
 
 
-def ages_in_replay(run):
-    """[round, env] of a `Counting` environment, which observes its age, with the replay's `cut` and `terminated`."""
-    stored = Training.load(Run.open(Path(run)))[0].learner.q.replay.state()
-    return [column.reshape(-1, 8) for column in (stored["next_obs"][:, 0], stored["cut"], stored["terminated"])]
-
-
-def test_early_episodes_are_cut_near_the_horizon_but_one_environments_and_later_ones_run_whole():
-    settings = config("envs = 8\ngamma = 0.8\nupdates_per_step = 0.001")
-    workflows.train(f"{PREFIX}CountingLong-v0", config=settings, steps=8 * 400, out="run")
-    ages, cut, terminated = ages_in_replay("run")
-    assert ages[:40, 0].max() == 40
-    assert 5 <= ages[:40, 1:].max() <= 10
-    assert (ages[-80:].max(axis=0) == 40).all()
-    assert np.array_equal(cut[:-1], ages[1:] == 1)
-    assert not terminated.any()
-    assert set(Training.load(Run.open(Path("run")))[0].collector.returns) == {40}
-
-
-def test_episodes_are_cut_alike_on_a_second_core_and_after_a_resume():
-    task, settings = f"{PREFIX}CountingLong-v0", config("envs = 8\ngamma = 0.8")
-    workflows.train(task, config=settings, steps=256, threads=2, out="whole")
-    workflows.train(task, config=settings, steps=104, threads=1, out="parts")
-    workflows.train(task, steps=256, out="parts", resume=True)
-    for whole, parts in zip(ages_in_replay("whole"), ages_in_replay("parts"), strict=True):
-        assert np.array_equal(whole, parts)
-
-
 def test_a_diverging_loss_is_named():
     with pytest.raises(Fault, match="loss became NaN"):
         workflows.train("Pendulum-v1", config=config("lr = 1e30"), steps=999, out="run")
