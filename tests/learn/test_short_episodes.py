@@ -44,6 +44,9 @@ def test_later_episodes_run_whole_and_only_whole_ones_have_their_returns_counted
     assert np.max(ages[:40], axis=0).tolist() == [39] * 2 + [28] * (ENVS - 2)
     assert np.max(ages[-80:], axis=0).tolist() == [39] * ENVS
     assert set(learner.collector.returns) == {40}
+    stored = learner.q.replay.state()
+    assert np.array_equal(stored["cut"].reshape(-1, ENVS), np.array(ages) == 0)
+    assert not stored["terminated"].any()
 
 
 def test_it_can_be_turned_off():
